@@ -6,7 +6,7 @@ from builders import Allocation, Span, build, content, label, spans_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kinetrace.model import COUNTER, BackendUse, ClockAnchor, Gap, Lane
+from kinetrace.model import COUNTER, OPEN, TRUNCATED, BackendUse, ClockAnchor, Gap, Lane
 from kinetrace.model.editing import cut, shifted
 
 LANES = [Lane("41"), Lane("7", "stream 7", "0")]
@@ -58,6 +58,12 @@ def test_a_cut_takes_its_start_but_not_its_end_and_shortens_what_crosses_them():
         Span("last", 20, 20),
     ]
     assert times(cut(build(*spans), 10, 20)) == [("all", 10, 20), ("first", 10, 10), ("out", 15, 20)]
+
+
+def test_a_shortened_span_is_marked_at_the_edge_that_it_crossed():
+    spans = label("both", 0, 30), Span("early", 5, 12), Span("fits", 12, 20), Span("late", 15, 25, lane=1)
+    flags = {span.name: span.flags for span in spans_of(cut(build(*spans), 10, 20))}
+    assert flags == {"both": TRUNCATED | OPEN, "early": TRUNCATED, "fits": 0, "late": OPEN}
 
 
 def test_shortened_spans_are_sorted_anew_and_keep_their_links():

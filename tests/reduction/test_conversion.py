@@ -5,7 +5,9 @@ from builders import Span, build, label, spans_of
 
 from kinetrace import formats
 from kinetrace.analysis import steps
+from kinetrace.analysis.collectives import collectives
 from kinetrace.analysis.cuts import StepRange, TimeRange
+from kinetrace.analysis.views import Views
 from kinetrace.model import ASYNC, editing
 from kinetrace.reduction.conversion import Conversion
 from kinetrace.report import converted
@@ -83,6 +85,23 @@ def test_a_cut_by_steps_of_a_trace_that_starts_in_a_step_has_all_its_steps(conve
     whole = rank(0, starts_mid_step=True)
     ((_, trace),) = convert(whole, cut=StepRange(1, 2)).traces()
     assert steps.find(trace).number.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("start_ms", "end_ms", "whole_ms"), [(5, None, [10, 20]), (0, 25, [0, 10]), (5, 25, [10]), (12, 18, [])]
+)
+@pytest.mark.parametrize("mark", ["ProfilerStep#{}", "Optimizer.step#SGD.step"])
+def test_a_cut_by_time_counts_only_its_whole_steps(convert, mark, start_ms, end_ms, whole_ms):
+    marks = [label(mark.format(n), 10 * n * MS, (10 * n + 10) * MS) for n in range(3)]
+    job = build(*marks, Span("begins before the cut", MS, 13 * MS, "kernel", 1))
+    ((_, trace),) = convert(job, cut=TimeRange(start_ms * MS, end_ms and end_ms * MS)).traces()
+    found = steps.find(trace)
+    assert list(zip(found.start_ns / MS, found.end_ns / MS, strict=True)) == [(ms, ms + 10) for ms in whole_ms]
+
+
+def test_a_collective_that_a_cut_shortens_is_not_compared(convert):
+    ((_, trace),) = convert(rank(0), cut=TimeRange(8 * MS + 1, 28 * MS + 1)).traces()
+    assert (collectives(Views(trace))["start_ns"] - EPOCH).to_list() == [18 * MS]
 
 
 def test_a_step_is_found_in_its_cycle_which_keeps_its_number(convert):

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from kinetrace.analysis.views import Views
-from kinetrace.model import OP, OPEN, Spans, arguments, device_work
+from kinetrace.model import OP, OPEN, TRUNCATED, Spans, arguments, device_work
 from kinetrace.model.spans import Mask
 
 SCHEMA = pl.Schema(
@@ -81,7 +81,7 @@ def plain_name(text: str) -> str | None:
 
 
 def _on_devices(spans: Spans) -> _Found:
-    work = np.flatnonzero(device_work.communicates(spans) & ~spans.flagged(OPEN))
+    work = np.flatnonzero(device_work.communicates(spans) & ~spans.flagged(OPEN | TRUNCATED))
     launch = device_work.launches(spans)
     if (launch[work] >= 0).any():  # then the others were launched before the trace began, and nothing describes them
         work = work[launch[work] >= 0]
@@ -112,8 +112,8 @@ def _on_host(spans: Spans) -> _Found:
             position = _in_turn(spans.start_ns[callers], spans.start_ns[work[ranges]])
             own, latest = np.append(callers, -1)[np.stack([position, np.maximum.accumulate(position)])]
             call[ranges] = np.where(np.isin(latest, scatters), latest, own)
-    ended = ~spans.flagged(OPEN)[work]
-    return _Found(work[ended], call[ended], (call[ended], work[ended]), on_device=False)
+    whole = ~spans.flagged(OPEN | TRUNCATED)[work]
+    return _Found(work[whole], call[whole], (call[whole], work[whole]), on_device=False)
 
 
 def _in_turn(call_ns: NDArray[np.int64], work_ns: NDArray[np.int64]) -> Rows:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kinetrace.analysis.fetches import fetches, is_fetch
 from kinetrace.analysis.intervals import Intervals
-from kinetrace.model import ASYNC, BACKWARD, LABEL, OP, OPEN, STEP_PREFIX, Spans, Trace
+from kinetrace.model import ASYNC, BACKWARD, LABEL, OP, OPEN, STEP_PREFIX, TRUNCATED, Spans, Trace
 
 LABELLED = "ProfilerStep"
 OPTIMIZER_PREFIX = "Optimizer.step#"
@@ -34,7 +34,10 @@ def find(trace: Trace) -> Found:
     found = next((found for found in tries if len(found.number)), _NONE)
     if not trace.meta.starts_mid_step:
         return found
-    is_whole = found.start_ns > trace.meta.start_ns
+    # Device work that a cut keeps whole may begin before the edge at which host spans were shortened.
+    spans = trace.spans
+    edge_ns = spans.start_ns.max(initial=trace.meta.start_ns, where=spans.flagged(TRUNCATED) & (spans.kind <= OP))
+    is_whole = found.start_ns > edge_ns
     is_whole[:1] &= not found.source.startswith(OPTIMIZER_PREFIX)  # a part of one seems to start with its first op
     return Found(found.source, found.lane, found.number[is_whole], found.start_ns[is_whole], found.end_ns[is_whole])
 

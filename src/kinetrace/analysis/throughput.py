@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from kinetrace.analysis import formulas, inputs
 from kinetrace.analysis.scopes import Scopes, distinct, texts
-from kinetrace.model import ASYNC, OPEN, Trace, device_work
+from kinetrace.model import ASYNC, OPEN, TRUNCATED, Trace, device_work
 from kinetrace.model.spans import Mask
 
 
 def throughput(trace: Trace, scopes: Scopes | None = None, most_shapes: float = math.inf) -> pl.DataFrame:
     """By name, shape and where the time was taken: the devices' first, then largest time first. Unknowns are null."""
     spans, scopes = trace.spans, scopes or Scopes(trace.spans)
-    rows = np.flatnonzero(scopes.is_op & spans.named(formulas.has_formula) & ~spans.flagged(ASYNC | OPEN))
+    rows = np.flatnonzero(scopes.is_op & spans.named(formulas.has_formula) & ~spans.flagged(ASYNC | OPEN | TRUNCATED))
     lists, position = inputs.of_rows(spans, rows, most_shapes)
     rows, position = rows[position > 0], position[position > 0]
     call, example = distinct(spans.name[rows], position)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from kinetrace.model import device_work
 from kinetrace.model.meta import Gap
-from kinetrace.model.spans import Mask, Spans
+from kinetrace.model.spans import OP, OPEN, TRUNCATED, Mask, Spans
 from kinetrace.model.trace import Trace
 
 
@@ -35,8 +35,8 @@ def shifted(trace: Trace, ns: int) -> Trace:
 def cut(trace: Trace, start_ns: int, end_ns: int, *, by_launch: bool = False) -> Trace:
     """What happened from the start until just before the end.
 
-    Device work stays whole, and other spans are shortened to fit. `by_launch` takes the device work that was launched
-    in that time, whenever it ran, in place of the work that ran in it.
+    Device work stays whole. Other spans are shortened to fit, and marked as truncated or open. `by_launch` takes the
+    device work that was launched in that time, whenever it ran, in place of the work that ran in it.
     """
     spans, start_ns, end_ns = trace.spans, max(start_ns, -(2**63)), min(end_ns, 2**63 - 1)
     is_work = spans.of_kind(*device_work.WORK)
@@ -56,6 +56,7 @@ def cut(trace: Trace, start_ns: int, end_ns: int, *, by_launch: bool = False) ->
         kept = np.where(whole, ours, np.where(on_device, _within(spans, first_ns, last_ns), kept))
 
     rows = np.flatnonzero(kept)
+    skips_ops = bool(((spans.kind <= OP) & (spans.start_ns < start_ns)).any())
     bounds = np.where(on_device[rows], first_ns, start_ns), np.where(on_device[rows], last_ns, end_ns)
     spans = _shortened(spans.take(rows), ~whole[rows], *bounds)
     allocations = trace.allocations[_between(trace.allocations["time_ns"], start_ns, end_ns)]
@@ -65,6 +66,7 @@ def cut(trace: Trace, start_ns: int, end_ns: int, *, by_launch: bool = False) ->
     return replace(trace, spans=spans, allocations=allocations, counters=counters, source=None).with_meta(
         start_ns=int(spans.start_ns.min(initial=start_ns)),
         end_ns=int(spans.end_ns.max(initial=max(start_ns, end_ns))),
+        starts_mid_step=meta.starts_mid_step or skips_ops,
         gaps=tuple(
             Gap(max(gap.start_ns, start_ns), None if gap.end_ns is None else min(gap.end_ns, last_ns), gap.reason)
             for gap in meta.gaps
@@ -84,6 +86,8 @@ def _within(spans: Spans, start_ns: int, end_ns: int) -> Mask:
 def _shortened(spans: Spans, which: Mask, least_ns: NDArray[np.int64], most_ns: NDArray[np.int64]) -> Spans:
     """Without the texts that no row uses."""
     columns = spans.arrays
+    marks = (spans.start_ns < least_ns) * np.uint8(TRUNCATED) | (spans.end_ns > most_ns) * np.uint8(OPEN)
+    columns["flags"] = spans.flags | marks * which
     for name in ("start_ns", "end_ns"):
         columns[name] = np.where(which, np.clip(columns[name], least_ns, most_ns), columns[name])
     names, columns["name"] = _used(spans.names, spans.name)
