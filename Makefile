@@ -1,35 +1,32 @@
-# Each target sets up .venv first. To develop against another PyTorch: make test TORCH=torch==2.9.1
-PYTHON ?= python3
-TORCH ?= torch==2.13.0
-VENV ?= .venv
-BIN := $(VENV)/bin
+# Each target sets up what it needs first. To develop against another PyTorch: make test TORCH=torch==2.9.1 VENV=.venv-2.9
+# Given DIST_ID, the identity of the build in dist/, a target uses that build and not the sources. See docs/ci.md.
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+MAKEFLAGS += --no-print-directory
+.DEFAULT_GOAL := demo
+
 NATIVE := $(shell find native examples benchmarks -name '*.h' -o -name '*.c' -o -name '*.cpp')
 
-.PHONY: demo test ready test-gpu bench lint format sanitize clean
+include mk/environments.mk mk/dist.mk mk/verify.mk mk/nightly.mk
+
+.PHONY: demo test pytest ready bench lint lint-workflows format sanitize clean
 
 demo: $(VENV)/.installed
 	$(BIN)/kinetrace run examples/train.py
 
-test: ready ctest-plain
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+test: ctest-plain pytest
+
+# TESTS selects some, in pytest's words.
+pytest: ready
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 # What each of the tests' processes would otherwise build for itself.
-ready: $(VENV)/.dev
+ready: $(VENV)/.dev | $(filter system-packages,$(MAKECMDGOALS))
 	$(BIN)/python -m compileall -q src
 	$(BIN)/kinetrace doctor
 
-# PYTORCH_TESTS is a checkout of the PyTorch release that is installed. Every part runs, even after one has failed.
-test-gpu: export KINETRACE_TEST_GPU := 1
-test-gpu: $(VENV)/.dev
-	@$(BIN)/python -c 'import sys, torch; torch.cuda.is_available() or sys.exit("test-gpu needs a GPU, and torch sees none.")'
-	@test -n "$(PYTORCH_TESTS)" || { echo "test-gpu needs PYTORCH_TESTS=PATH, a PyTorch checkout." >&2; exit 1; }
-	@failed=0; for part in "kinetrace verify backend pytorch" "kinetrace verify backend cupti" \
-	    "kinetrace verify pytorch $(PYTORCH_TESTS)" "pytest tests/gpu" "python -m benchmarks --only device"; do \
-	  echo "== $$part"; $(BIN)/$$part || failed=1; \
-	done; exit $$failed
-
 bench: $(VENV)/.installed
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks $(BENCH_OPTIONS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check
@@ -38,33 +35,24 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
+lint-workflows: $(ACTIONLINT) $(TOOLS)/.installed
+	$(ACTIONLINT) .github/workflows/*.yml
+	$(TOOLS)/bin/python -m tools.check_workflows
+
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(NATIVE)
 
-sanitize: ctest-address ctest-thread
+sanitize: ctest-thread ctest-address
 
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
-ctest-%: export PATH := $(abspath $(BIN)):$(PATH)
-ctest-%: $(VENV)/.dev
+ctest-%: export PATH := $(abspath $(TOOLS)/bin):$(PATH)
+ctest-%: $(TOOLS)/.installed
 	cmake -S native -B build/$* -G Ninja -DKINETRACE_SANITIZE=$(SANITIZE_$*) --log-level=WARNING
 	cmake --build build/$* --target native_tests
 	ctest --test-dir build/$* --output-on-failure
 
 clean:
-	rm -rf $(VENV) build kinetrace-out
-
-$(VENV)/.torch:
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)"
-	touch $@
-
-$(VENV)/.installed: $(VENV)/.torch pyproject.toml native/CMakeLists.txt $(filter native/%,$(NATIVE))
-	$(BIN)/pip install --quiet --editable .
-	touch $@
-
-$(VENV)/.dev: $(VENV)/.torch pyproject.toml native/CMakeLists.txt $(filter native/%,$(NATIVE))
-	$(BIN)/pip install --quiet --editable ".[dev]"
-	touch $@ $(VENV)/.installed
+	rm -rf $(VENV) build dist kinetrace-out

@@ -1,0 +1,65 @@
+# The model suites in nightly/, run with the wheel in an environment of their own.
+# This is the only list of shards: the workflow gets its matrix from `nightly-plan`.
+SHARDS := transformers-1of1 timm-1of2 timm-2of2 torchbench-1of2 torchbench-2of2
+NIGHTLY_VENV ?= build/nightly-venv
+# A rerun resumes there.
+NIGHTLY_OUT ?= build/nightly/$(DIST_ID)
+# The results to compare speed with: by default those that `nightly-baseline` kept, if there are any.
+BASELINE ?= $(wildcard build/baseline)
+FAIL_OVER ?= 10
+
+NIGHTLY_TARGETS := nightly nightly-shard nightly-check nightly-update nightly-baseline
+.PHONY: nightly-plan $(NIGHTLY_TARGETS)
+
+nightly-plan:
+	@list=$$(printf '"%s",' $(SHARDS)); echo "shards=[$${list%,}]" | $(TO_JOB_OUTPUT)
+
+ifdef OF_SOURCES
+$(NIGHTLY_TARGETS): dist/manifest.json
+	+@$(WITH_CURRENT_DIST)
+else
+suite-of = $(firstword $(subst -, ,$(1)))
+part-of = $(subst of,/,$(lastword $(subst -, ,$(1))))
+SUITES := $(sort $(foreach shard,$(SHARDS),$(call suite-of,$(shard))))
+
+# One after the other, since they are timed. A shard that dies fails the check as missing.
+nightly:
+	$(MAKE) --keep-going --jobs 1 $(SHARDS:%=nightly-run-%) nightly-check
+
+nightly-shard: $(addprefix nightly-run-,$(filter $(SHARD),$(SHARDS)))
+	$(if $^,,$(error SHARD is "$(SHARD)", and must be one of: $(SHARDS)))
+
+nightly-run-%: $(NIGHTLY_VENV)/.installed
+	$(NIGHTLY_VENV)/bin/kinetrace bench run nightly/$(call suite-of,$*).toml --shard $(call part-of,$*) \
+	  --build $(DIST_ID) -o $(NIGHTLY_OUT)/shards/$*
+
+nightly-check:
+	$(MAKE) --keep-going --jobs 1 $(SUITES:%=nightly-check-%)
+
+nightly-check-%: nightly-merge
+	$(READER)/bin/kinetrace bench check nightly/$*.toml $(NIGHTLY_OUT)/merged --build $(DIST_ID) \
+	  $(if $(BASELINE),--baseline $(BASELINE) --fail-over $(FAIL_OVER)) \
+	  $(if $(GITHUB_STEP_SUMMARY),--markdown | tee -a "$(GITHUB_STEP_SUMMARY)")
+
+nightly-update: $(SUITES:%=nightly-update-%)
+
+nightly-update-%: nightly-merge
+	$(READER)/bin/kinetrace bench update nightly/$*.toml $(NIGHTLY_OUT)/merged
+
+nightly-baseline: nightly-merge
+	rm -rf build/baseline
+	cp -r $(NIGHTLY_OUT)/merged build/baseline
+
+.PHONY: nightly-merge
+nightly-merge: $(READER)/.installed
+	rm -rf $(NIGHTLY_OUT)/merged
+	$(READER)/bin/kinetrace bench merge $(NIGHTLY_OUT)/shards -o $(NIGHTLY_OUT)/merged
+
+$(NIGHTLY_VENV)/.installed: dist-verify $(NIGHTLY_VENV)/.torch
+	$(call install-wheel)
+
+$(NIGHTLY_VENV)/.torch: nightly/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+endif
