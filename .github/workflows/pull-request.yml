@@ -1,0 +1,97 @@
+# Builds once, and tests that build. Each step is a make target: see docs/ci.md.
+name: Pull request
+
+on:
+  pull_request:
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    runs-on: ubuntu-24.04
+    container: &debian
+      image: python:3.11-bookworm
+      options: --init --shm-size 2g
+    timeout-minutes: 15
+    outputs:
+      identity: ${{ steps.dist.outputs.identity }}
+    steps:
+      - &checkout
+        uses: actions/checkout@v7
+        with:
+          persist-credentials: false
+      - id: dist
+        run: make dist
+        env: # for the commit in the identity: the checkout belongs to a user outside the container
+          GIT_CONFIG_COUNT: 1
+          GIT_CONFIG_KEY_0: safe.directory
+          GIT_CONFIG_VALUE_0: "*"
+      - uses: actions/upload-artifact@v7
+        with:
+          name: ${{ steps.dist.outputs.identity }}
+          path: dist
+          if-no-files-found: error
+          overwrite: true
+          retention-days: 7
+
+  test:
+    needs: build
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [test-wheel, test-libraries, verify-backend, verify-pytorch]
+    runs-on: ubuntu-24.04
+    container: *debian
+    timeout-minutes: 45
+    env: &identity
+      DIST_ID: ${{ needs.build.outputs.identity }}
+    steps:
+      - *checkout
+      - &download
+        uses: actions/download-artifact@v8
+        with:
+          name: ${{ needs.build.outputs.identity }}
+          path: dist
+      - run: make dist-verify
+      - run: make system-packages
+      - run: make ${{ matrix.target }}
+
+  gpu:
+    needs: build
+    # With no such runner, the job would wait for a day. Forks get no self-hosted runner.
+    if: vars.GPU_RUNNER != '' && github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ${{ vars.GPU_RUNNER }}
+    container:
+      image: python:3.11-bookworm
+      options: --init --shm-size 2g --gpus all
+    timeout-minutes: 60
+    env: *identity
+    steps:
+      - *checkout
+      - *download
+      - run: make dist-verify
+      - run: make test-gpu
+
+  sources:
+    strategy:
+      fail-fast: false
+      matrix:
+        target: [lint, sanitize]
+    runs-on: ubuntu-24.04
+    container: *debian
+    timeout-minutes: 20
+    steps:
+      - *checkout
+      - run: make ${{ matrix.target }}
+
+  workflows:
+    runs-on: ubuntu-24.04 # which has conda
+    timeout-minutes: 10
+    steps:
+      - *checkout
+      - run: make lint-workflows MAMBA=conda
