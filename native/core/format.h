@@ -150,7 +150,7 @@ constexpr uint32_t kClockReading = 15;
 // An Anchor: ticks in `amount`. Those of chunks alone may be too far apart to tell which op made a runtime call.
 constexpr uint32_t kHostAnchor = 14;
 constexpr uint32_t kGap = 13;  // the name is the reason
-// About Python, and from no backend. docs/sampling.md has their fields.
+// About Python, and from no backend. docs/formats.md has their fields.
 enum Observation : uint32_t { kFrame = 8, kSample = 9, kCollection = 10, kCompilation = 11, kGraphBreak = 12 };
 
 struct ActivityBody {

@@ -1,4 +1,4 @@
-"""How stack samples, collector pauses and compilations lie in a Trace. docs/sampling.md defines their arguments.
+"""How stack samples, collector pauses and compilations lie in a Trace. docs/formats.md defines their arguments.
 
 They are spans of kinds of their own, on lanes beside that of their thread, so they never touch the nesting of ops.
 """

@@ -1,4 +1,15 @@
-"""Messages between `kinetrace capture` and a job: one JSON object a line. docs/on-demand.md lists them."""
+"""Messages between `kinetrace capture` and a job: one JSON object a line.
+
+The client's `ask`, and each `state` that the job answers with:
+
+    status   listening, with its role, rank, step and step time
+    save     done
+    record   accepted, then ready once its backends are prepared
+    start    started, and at the end stopping and done
+    stop     stopping and done
+
+To anything else, or to what it cannot do, the job answers refused, with the `problem`, and hangs up.
+"""
 
 import json
 import socket
