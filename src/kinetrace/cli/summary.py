@@ -59,7 +59,7 @@ def summary(
         job = assemble(summaries, skipped)
     if critical_path is not None:
         require_step(critical_path, (step for process in job.processes for step in process.steps["step"]))
-    with _printing():
+    with printing():
         if as_json:
             from kinetrace.report import summary_json
 
@@ -71,7 +71,7 @@ def summary(
 
 
 @contextmanager
-def _printing() -> Iterator[None]:
+def printing() -> Iterator[None]:
     """A reader that has seen enough, such as `head`, is no failure."""
     if sys.stdout is None:
         raise OptionError("stdout is closed, so there is nowhere to print.")
