@@ -2,6 +2,10 @@
 
 import json
 import time
+from contextlib import suppress
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from kinetrace.libraries.recorder import FACT_PREFIX, Capture
@@ -83,6 +87,16 @@ class Facts:
 
     def _write(self, key: str, json_text: str) -> bool:
         return self._capture is not None and self._capture.describe(key, json_text)
+
+
+@cache
+def cpu_model() -> str:
+    """Empty where Linux does not name it, as on most ARM machines."""
+    with suppress(OSError), Path("/proc/cpuinfo").open(errors="replace") as lines:
+        for line in takewhile(str.strip, lines):  # the first core's
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return ""
 
 
 def _encode(value: object) -> str:

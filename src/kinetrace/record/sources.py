@@ -15,7 +15,7 @@ from kinetrace.libraries import torch_hook
 from kinetrace.libraries.recorder import Capture
 from kinetrace.libraries.torch_hook import TapOption
 from kinetrace.messages import say_once
-from kinetrace.record.facts import Facts
+from kinetrace.record.facts import Facts, cpu_model
 from kinetrace.record.options import Options
 
 
@@ -38,6 +38,7 @@ class Sources:
         self._lent_ns: int | None = None
         self._paused_ns: int | None = None
         facts.set("torch", str(torch.__version__))
+        facts.set("cpu", cpu_model())
         handover.join(self, sets_flag=not options.flags_off)
         self.native = True
         if ops:
@@ -92,6 +93,7 @@ class Sources:
 
     def stop(self) -> None:
         self._each(lambda source: source.stop())
+        self._note_threads()
         self._leave()
 
     def _leave(self) -> None:
@@ -115,6 +117,11 @@ class Sources:
 
     def flush(self) -> None:
         self._each(lambda source: source.flush())
+        self._note_threads()
+
+    def _note_threads(self) -> None:
+        """Not at the start: asking settles torch's default, which the job may still mean to change."""
+        self._facts.set("threads", torch.get_num_threads())
 
     def before_stock(self, starts: bool) -> None:
         self._each(lambda source: source.before_stock(starts))
