@@ -1,0 +1,126 @@
+"""All that a comparison needs of one process. Its size does not grow with the number of steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from kinetrace.analysis.diff.calls import Calls, Part, calls
+from kinetrace.analysis.diff.conditions import conditions
+from kinetrace.analysis.diff.sites import Sites, sites
+from kinetrace.analysis.diff.windows import windows
+from kinetrace.analysis.views import Views
+from kinetrace.model import Meta, Trace
+
+Floats = NDArray[np.float64]
+
+QUANTILE = 0.25  # a disturbance only ever adds time
+_MOST_BLOCKS = 8
+_MOST_PLACES = 32  # in a step, among the calls of one part; further calls are added to these in turn
+
+
+class Count(NamedTuple):
+    """Of one part's calls."""
+
+    total: int
+    steps: int
+    fewest: int  # in a step
+    most: int
+
+    @property
+    def per_step(self) -> float:
+        return self.total / self.steps
+
+    @classmethod
+    def of_all(cls, counts: Sequence["Count"]) -> "Count":
+        total, steps, fewest, most = zip(*counts, strict=True)
+        return cls(sum(total), sum(steps), min(fewest), max(most))
+
+
+@dataclass(frozen=True, eq=False)
+class Digest:
+    """Times are per step, with a column for each part. A block is a run of neighbouring steps, or a single step."""
+
+    meta: Meta
+    conditions: dict[str, str]
+    source: str  # what marks the steps; empty if the whole trace stands in for one
+    doubt: str
+    numbers: range  # of the steps that were found, warm-up included
+    steps: int  # that were measured
+    parts: list[Part]
+    counts: list[Count]
+    own_ns: Floats
+    held_ns: Floats  # these add up to the typical step
+    mean_ns: Floats  # likewise, to the mean of all steps but the slowest tenth
+    median_ns: float  # of whole steps
+    blocks_ns: Floats  # `held_ns` in each block
+    sites: Sites
+
+    @property
+    def is_idle(self) -> bool:
+        return len(self.parts) == 1 and not self.source
+
+
+def measure(trace: Trace) -> Digest:
+    views = Views(trace)
+    compared = windows(views)
+    found, steps = calls(views.queues, compared), len(compared.steps)
+    step_ns = compared.end_ns - compared.start_ns
+    places = _places(found, (step_ns - np.bincount(found.step, found.held_ns, steps)).clip(0))
+    usual = np.argsort(step_ns, kind="stable")[: steps * 9 // 10 if steps > 2 else steps]
+    in_usual = np.isin(np.arange(steps), usual)[places["step"].to_numpy()]
+    blocks = min(steps, _MOST_BLOCKS)
+    block_of = np.arange(steps) * blocks // steps
+    in_blocks = places.with_columns(block=block_of[places["step"].to_numpy()])
+    whole, size = places.with_columns(block=0), (np.array([steps]), len(found.parts))
+    numbers = views.found_steps.number
+    return Digest(
+        meta=msgspec.structs.replace(trace.meta, metadata={}),
+        conditions=conditions(trace),
+        source=compared.source,
+        doubt=compared.doubt,
+        numbers=range(numbers.min(), numbers.min() + len(numbers)) if len(numbers) else range(0),
+        steps=steps,
+        parts=found.parts,
+        counts=_counts(found, steps),
+        own_ns=_typical(whole, "own_ns", *size)[0],
+        held_ns=_typical(whole, "held_ns", *size)[0],
+        mean_ns=np.bincount(places["part"].to_numpy(), places["held_ns"].to_numpy() * in_usual) / len(usual),
+        median_ns=float(np.median(step_ns)),
+        blocks_ns=_typical(in_blocks, "held_ns", np.bincount(block_of), len(found.parts)),
+        sites=sites(views, compared, found),
+    )
+
+
+def _places(found: Calls, unheld_ns: Floats) -> pl.DataFrame:
+    """The time of each part's first call in each step, of its second, and so on."""
+    table = pl.DataFrame({"part": found.part, "step": found.step, "own_ns": found.own_ns, "held_ns": found.held_ns})
+    outside = pl.DataFrame({"step": np.arange(len(unheld_ns)), "own_ns": found.outside_ns, "held_ns": unheld_ns})
+    return (
+        pl.concat([table, outside.with_columns(part=0).select(table.columns)], how="vertical_relaxed")
+        .with_columns(pl.col("own_ns", "held_ns").cast(pl.Float64))
+        .with_columns(place=pl.int_range(pl.len()).over("part", "step") % _MOST_PLACES)
+        .group_by("part", "place", "step", maintain_order=True)
+        .sum()
+    )
+
+
+def _typical(places: pl.DataFrame, column: str, steps: NDArray[np.intp], parts: int) -> Floats:
+    """By block and part. A busy machine disturbs every long step, but seldom the same call in most of them."""
+    usual = pl.col(column).quantile(QUANTILE, "linear") * pl.len()
+    by_place = places.group_by("block", "part", "place", maintain_order=True).agg(usual)
+    total_ns = np.zeros((len(steps), parts))
+    np.add.at(total_ns, (by_place["block"].to_numpy(), by_place["part"].to_numpy()), by_place[column].to_numpy())
+    return total_ns / steps[:, None]
+
+
+def _counts(found: Calls, steps: int) -> list[Count]:
+    in_steps = pl.DataFrame({"part": found.part, "step": found.step}).group_by("part", "step").len("calls")
+    each = pl.col("calls")
+    totals = in_steps.group_by("part").agg(each.sum(), fewest=each.min() * (pl.len() == steps), most=each.max())
+    rows = totals.sort("part").drop("part").rows()
+    return [Count(0, steps, 0, 0), *(Count(total, steps, fewest, most) for total, fewest, most in rows)]

@@ -1,0 +1,114 @@
+"""Sorts processes into runs, and joins the cycles of one process."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from kinetrace.analysis.diff.calls import Part
+from kinetrace.analysis.diff.digest import Count, Digest, Floats
+
+Run = Sequence[Digest]
+
+
+def into_runs(found: Sequence[tuple[Hashable, Digest]]) -> list[list[Digest]]:
+    """From each digest with its folder. A run has each rank once, and a process without a rank is a run by itself."""
+    leading = leaders([digest for _, digest in found])
+    runs: list[list[tuple[Hashable, Digest]]] = []
+    for folder, digest in sorted(found, key=lambda entry: (entry[1] not in leading, entry[1].meta.start_ns)):
+        if digest in leading:
+            fitting = [run for run in runs if any(at == folder and _goes_on(one, digest) for at, one in run[::-1])]
+            fitting = fitting or [run for run in runs if _lacks_rank([one for _, one in run], digest)]
+        else:
+            fitting = runs
+        nearest = min(fitting, key=lambda run: _distance(run, folder, digest), default=None)
+        if nearest is None:
+            runs.append([(folder, digest)])
+        else:
+            nearest.append((folder, digest))
+    return [[digest for _, digest in run] for run in runs]
+
+
+def leaders(processes: Sequence[Digest]) -> set[Digest]:
+    """Those that run the job's loop, rather than start it, prepare for it or serve it."""
+
+    def standing(one: Digest) -> tuple[bool, ...]:
+        meta = one.meta
+        is_marked, is_parent = len(one.numbers) > 0, (meta.host, meta.pid) in parents
+        return not one.is_idle, meta.role != "worker", is_marked, not is_parent, meta.role == "main"
+
+    parents = {(one.meta.host, one.meta.parent_pid) for one in processes if one.meta.role == "main"}
+    best = max(map(standing, processes), default=None)
+    return {one for one in processes if standing(one) == best}
+
+
+def _goes_on(earlier: Digest, later: Digest) -> bool:
+    """Containers give every run the same pid, so a later cycle must also count on from the one before."""
+    one, other = earlier.meta, later.meta
+    if (one.host, one.pid, one.rank) != (other.host, other.pid, other.rank) or other.start_ns <= one.start_ns:
+        return False
+    return other.cycle > one.cycle or (bool(earlier.numbers) and later.numbers.start >= earlier.numbers.stop)
+
+
+def _lacks_rank(run: Run, digest: Digest) -> bool:
+    ranks = {one.meta.rank for one in run}
+    return digest.meta.rank not in {None, *ranks} and None not in ranks
+
+
+def _distance(run: Sequence[tuple[Hashable, Digest]], folder: Hashable, digest: Digest) -> tuple[bool, int, int]:
+    start_ns = digest.meta.start_ns
+    return min(
+        (at != folder, max(one.meta.start_ns - start_ns, start_ns - one.meta.end_ns, 0), -one.meta.start_ns)
+        for at, one in run
+    )
+
+
+def by_rank(run: Run) -> dict[int | None, Digest]:
+    """The run's leaders. The cycles of a rank become one digest."""
+    leading = leaders(run)
+    cycles: dict[int | None, list[Digest]] = {}
+    for one in run:
+        if one in leading:
+            cycles.setdefault(one.meta.rank, []).append(one)
+    return {rank: _joined(each) for rank, each in cycles.items()}
+
+
+def all_parts(digests: Sequence[Digest]) -> list[Part]:
+    return list(dict.fromkeys(part for one in digests for part in one.parts))
+
+
+def spread(digest: Digest, values: Floats, parts: Sequence[Part]) -> Floats:
+    """One of the digest's arrays, with a column for each of these parts."""
+    position = {part: column for column, part in enumerate(parts)}
+    wide = np.zeros((*values.shape[:-1], len(parts)))
+    wide[..., [position[part] for part in digest.parts]] = values
+    return wide
+
+
+def counts(digests: Sequence[Digest], parts: Sequence[Part]) -> list[Count]:
+    """Over the steps of all of them."""
+    tables = [(dict(zip(one.parts, one.counts, strict=True)), Count(0, one.steps, 0, 0)) for one in digests]
+    return [Count.of_all([table.get(part, none) for table, none in tables]) for part in parts]
+
+
+def _joined(cycles: Sequence[Digest]) -> Digest:
+    cycles = [one for one in cycles if not one.doubt] or cycles
+    if len(cycles) == 1:
+        return cycles[0]
+    parts, steps = all_parts(cycles), [one.steps for one in cycles]
+
+    def mean(column: str) -> Floats:
+        return np.asarray(np.average([spread(one, getattr(one, column), parts) for one in cycles], 0, steps))
+
+    return replace(
+        cycles[-1],
+        numbers=range(sum(len(one.numbers) for one in cycles)),
+        steps=sum(steps),
+        parts=parts,
+        counts=counts(cycles, parts),
+        own_ns=mean("own_ns"),
+        held_ns=mean("held_ns"),
+        mean_ns=mean("mean_ns"),
+        median_ns=float(np.median([one.median_ns for one in cycles])),
+        blocks_ns=np.vstack([spread(one, one.blocks_ns, parts) for one in cycles]),
+    )

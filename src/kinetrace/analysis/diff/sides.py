@@ -1,0 +1,102 @@
+"""The two sides of a comparison, each reduced to the rank that sets the pace, with the same parts in the same order."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from kinetrace.analysis.diff.calls import Part
+from kinetrace.analysis.diff.digest import Count, Digest, Floats
+from kinetrace.analysis.diff.runs import Run, all_parts, by_rank, counts, spread
+from kinetrace.analysis.diff.sites import Sites
+
+_COMMUNICATION = re.compile(r"[nrhx]ccl|cncl|oneccl|hcom_|gloo:|mpi:|c10d", re.IGNORECASE)
+
+Ranks = dict[int | None, Digest]
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Times are per step and by part: the median over the runs."""
+
+    runs: Sequence[Digest]
+    parts: Sequence[Part]
+
+    @property
+    def steps(self) -> int:
+        """In all its runs. A whole trace is none."""
+        return sum(one.steps for one in self.runs if one.source)
+
+    @cached_property
+    def runs_ns(self) -> Floats:
+        return np.array([spread(one, one.held_ns, self.parts) for one in self.runs])
+
+    @cached_property
+    def blocks_ns(self) -> Floats:
+        return np.vstack([spread(one, one.blocks_ns, self.parts) for one in self.runs])
+
+    @cached_property
+    def held_ns(self) -> Floats:
+        return np.asarray(np.median(self.runs_ns, 0))
+
+    @cached_property
+    def own_ns(self) -> Floats:
+        return np.asarray(np.median([spread(one, one.own_ns, self.parts) for one in self.runs], 0))
+
+    @cached_property
+    def mean_ns(self) -> Floats:
+        return np.asarray(np.median([spread(one, one.mean_ns, self.parts) for one in self.runs], 0))
+
+    @property
+    def step_ns(self) -> float:
+        return float(self.held_ns.sum())
+
+    @property
+    def median_ns(self) -> float:
+        return float(np.median([one.median_ns for one in self.runs]))
+
+    @cached_property
+    def counts(self) -> list[Count]:
+        return counts(self.runs, self.parts)
+
+    @property
+    def sites(self) -> Sites:
+        """Those of its run of middling speed."""
+        return self.runs[int(np.argsort(self.runs_ns.sum(1))[len(self.runs) // 2])].sites
+
+
+def ranked(runs: Sequence[Run]) -> list[Ranks]:
+    """Without the runs that have no steady steps, if others have."""
+    every = [by_rank(run) for run in runs if run]
+    return [ranks for ranks in every if not all(one.doubt for one in ranks.values())] or every
+
+
+def of_rank(runs: Sequence[Ranks], rank: int | None) -> list[Digest]:
+    return [ranks[rank] for ranks in runs if rank in ranks]
+
+
+def common_ranks(base: Sequence[Ranks], new: Sequence[Ranks]) -> list[int | None]:
+    theirs = {rank for ranks in new for rank in ranks}
+    return sorted({rank for ranks in base for rank in ranks} & theirs, key=lambda rank: rank or 0)
+
+
+def sides(base: Sequence[Ranks], new: Sequence[Ranks]) -> tuple[Side, Side]:
+    """Ranks wait for the busiest, so only its ops explain the step. That is the slower side's busiest."""
+
+    def work_ns(rank: int | None) -> float:
+        return max(float(np.median([_work_ns(one) for one in of_rank(runs, rank)])) for runs in (base, new))
+
+    if shared := common_ranks(base, new):
+        rank = max(shared, key=work_ns)
+        before, after = of_rank(base, rank), of_rank(new, rank)
+    else:
+        before, after = ([max(ranks.values(), key=_work_ns) for ranks in runs] for runs in (base, new))
+    parts = all_parts([*before, *after])
+    return Side(before, parts), Side(after, parts)
+
+
+def _work_ns(digest: Digest) -> float:
+    works = [_COMMUNICATION.search(part.name) is None for part in digest.parts]
+    return float(digest.held_ns[works].sum()) if not digest.doubt else 0

@@ -1,0 +1,95 @@
+"""Whether the step has changed by a given size, and by more than chance and the machine account for."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kinetrace.analysis.diff.digest import Floats
+from kinetrace.analysis.diff.machine import Machine
+from kinetrace.analysis.diff.shares import added_ns
+from kinetrace.analysis.diff.sides import Side
+from kinetrace.analysis.diff.statistics import log, margin
+
+REGRESSION, IMPROVEMENT, UNCHANGED, INCONCLUSIVE = "regression", "improvement", "unchanged", "inconclusive"
+_ROUNDING = 1e-9
+
+
+class Estimate(NamedTuple):
+    """Of the logarithm of the step's ratio."""
+
+    change: float
+    margin: float
+
+    @property
+    def pct(self) -> float:
+        return percent(self.change)
+
+    @property
+    def low_pct(self) -> float:
+        return percent(self.change - self.margin)
+
+    @property
+    def high_pct(self) -> float:
+        return percent(self.change + self.margin)
+
+    @property
+    def is_significant(self) -> bool:
+        return abs(self.change) > self.margin + _ROUNDING
+
+    def is_within(self, size_pct: float) -> bool:
+        return -size_pct - _ROUNDING <= self.low_pct and self.high_pct <= size_pct + _ROUNDING
+
+
+class Evidence(NamedTuple):
+    measured: Estimate
+    judged: Estimate  # without the machine's part
+    machine: Machine
+    mean_pct: float
+    is_identical: bool
+
+
+def percent(change: float) -> float:
+    return 100 * math.expm1(change) if change < 700 else math.inf
+
+
+def by_run(base: Side, new: Side) -> bool:
+    """Whether the run is the sample. Two runs against one are too few for that."""
+    return len(base.runs) + len(new.runs) > 3
+
+
+def weigh(base: Side, new: Side, machine: Machine) -> Evidence:
+    before, after = (side.runs_ns if by_run(base, new) else side.blocks_ns for side in (base, new))
+    may_pair, none = len(base.runs) == len(new.runs) == 1, Machine.unchanged(len(base.parts))
+    mean_pct = percent(float(log(new.mean_ns.sum()) - log(base.mean_ns.sum())))
+    if before.shape == after.shape and np.allclose(np.sort(before, 0), np.sort(after, 0), _ROUNDING):
+        return Evidence(Estimate(0, 0), Estimate(0, 0), none, mean_pct, is_identical=True)
+
+    def noise(base_ns: Floats, new_ns: Floats) -> float:
+        return margin(base_ns, new_ns, may_pair=may_pair)
+
+    measured = Estimate(float(log(new.step_ns) - log(base.step_ns)), noise(before.sum(1), after.sum(1)))
+    shared = noise(before[:, machine.controls].sum(1), after[:, machine.controls].sum(1))
+    doubt = machine.most / math.sqrt(min(len(base.runs), len(new.runs)))
+    if len(machine.controls) == 0 or abs(machine.change) + _ROUNDING >= max(doubt, shared) or math.isinf(shared):
+        return Evidence(measured, measured, none, mean_pct, is_identical=False)
+
+    own = machine.is_own
+    change = float(log(base.step_ns + added_ns(base, new, machine)[own].sum()) - log(base.step_ns))
+    rest_ns, scale = base.held_ns[~own].sum(), np.exp(-machine.effect[own])
+    base_ns, new_ns = before[:, own].sum(1), after[:, own] @ scale
+    base_speed, new_speed = machine.speeds(before, base.held_ns), machine.speeds(after, new.held_ns)
+    # The parts may follow the machine's speed from sample to sample, as work does, or not, as a sleep or a kernel.
+    margins = (
+        noise(rest_ns + base_ns, rest_ns + new_ns),
+        noise(rest_ns + base_ns / base_speed, rest_ns + new_ns / new_speed),
+    )
+    return Evidence(measured, Estimate(change, min(margins)), machine, mean_pct, is_identical=False)
+
+
+def verdict(evidence: Evidence, fail_over_pct: float) -> str:
+    judged = evidence.judged
+    if judged.is_significant and abs(judged.pct) >= fail_over_pct - _ROUNDING:
+        return REGRESSION if judged.change > 0 else IMPROVEMENT
+    is_excluded = all(each.is_within(fail_over_pct) for each in (evidence.measured, judged))
+    return UNCHANGED if is_excluded and abs(evidence.mean_pct) <= fail_over_pct + _ROUNDING else INCONCLUSIVE

@@ -1,0 +1,71 @@
+"""The verdict's reason in a sentence, and the notes on what may have bent it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from kinetrace.analysis.diff.changes import Change
+from kinetrace.analysis.diff.runs import Run
+from kinetrace.analysis.diff.sides import Ranks, Side
+from kinetrace.analysis.diff.verdict import INCONCLUSIVE, UNCHANGED, Evidence, by_run, percent
+from kinetrace.quantities import counted, duration
+
+_LONGEST_NAME = 80
+_LEAST_DRIFT_PCT = 3  # that is worth a word
+_MORE_RUNS = "five or more runs a side, taken in turns, would settle it"
+
+
+def reason(verdict: str, evidence: Evidence, sides: tuple[Side, Side], first: Change | None, size_pct: float) -> str:
+    base, new = sides
+    measured, judged = evidence.measured, evidence.judged
+    subject = "A step" if base.steps and new.steps else "The trace"
+    if evidence.is_identical and verdict == UNCHANGED:
+        return f"{subject} takes {duration(base.step_ns)} on both sides, whose times are identical."
+    went = f"{subject} went from {duration(base.step_ns)} to {duration(new.step_ns)} ({measured.pct:+.1f}%)"
+    if verdict == UNCHANGED:
+        return f"{went}, and a change of more than {size_pct:g}% is ruled out."
+    if verdict == INCONCLUSIVE:
+        return f"{went}, but {_doubt(evidence, base, new, size_pct)}."
+    if abs(judged.pct - measured.pct) >= _LEAST_DRIFT_PCT:
+        went += f", which is {judged.pct:+.1f}% at equal machine speed"
+    return (
+        f"{went}; the largest part is {_brief(first.name)}, at {duration(abs(first.added_ns))}."
+        if first
+        else f"{went}."
+    )
+
+
+def _doubt(evidence: Evidence, base: Side, new: Side, size_pct: float) -> str:
+    measured, judged = evidence.measured, evidence.judged
+    more = "more runs a side, taken in turns, would settle it" if by_run(base, new) else _MORE_RUNS
+    if bool(base.steps) != bool(new.steps):
+        return "only one side has steps; label each turn of the loop with record_function"
+    if math.isinf(measured.margin):
+        return "one sample a side cannot show a change; record five or more steps, or several runs a side"
+    if measured.is_within(size_pct) and judged.is_within(size_pct):
+        part = base.parts[int((math.copysign(1, evidence.mean_pct) * (new.mean_ns - base.mean_ns)).argmax())]
+        return (
+            f"the mean step moved by {evidence.mean_pct:+.1f}%, most of all in {_brief(part.name)}, so some steps "
+            f"were disturbed or do other work; {more}"
+        )
+    if abs(drift_pct := percent(evidence.machine.change)) >= max(size_pct / 2, _LEAST_DRIFT_PCT):
+        return f"most ops moved together, by {drift_pct:+.0f}%, as when the machine's speed changes; {more}"
+    low_pct, high_pct = min(measured.low_pct, judged.low_pct), max(measured.high_pct, judged.high_pct)
+    return f"the noise allows anything from {low_pct:+.1f}% to {high_pct:+.1f}%; {more}"
+
+
+def _brief(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def notes(title: str, given: Sequence[Run], used: Sequence[Ranks], side: Side) -> Iterator[str]:
+    """About one side."""
+    yield from dict.fromkeys(f"{title}: {one.doubt}" for one in side.runs if one.doubt)
+    if left_out := len(given) - len(used):
+        yield f"{title}: {counted(left_out, 'run')} without steady steps left out."
+    if lacking := len(used) - len(side.runs):
+        yield f"{title}: {counted(lacking, 'run')} without the compared rank left out."
+    metas = [one.meta for run in given for one in run]
+    if dropped := sum(meta.dropped for meta in metas):
+        yield f"{title}: {counted(dropped, 'event')} dropped, so counts are too low and time moves to the callers."
+    if cut := sum(not meta.complete for meta in metas if meta.role != "worker"):
+        yield f"{title}: {counted(cut, 'trace')} incomplete. `kinetrace summary` says what is missing."
