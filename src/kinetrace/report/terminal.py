@@ -1,6 +1,7 @@
 """`kinetrace summary` on one screen."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TextIO
 
 from rich.console import Console
@@ -41,9 +42,13 @@ def _sections(job: Job, width: int) -> Iterator[Iterable[Text]]:
 
 
 def write(job: Job, stream: TextIO) -> None:
+    write_sections(partial(_sections, job), stream)
+
+
+def write_sections(of_width: Callable[[int], Iterable[Iterable[Text]]], stream: TextIO) -> None:
     console = Console(file=stream, highlight=False, markup=False, emoji=False, soft_wrap=True)
     width = min(console.width, _WIDEST) if console.is_terminal else _WIDEST
-    sections = filter(None, map(list, _sections(job, width)))
+    sections = filter(None, map(list, of_width(width)))
     with console.capture() as screen:  # Rich would answer a closed pipe by exiting
         for line in [line for section in sections for line in (Text(), *section)][1:]:
             console.print(line)
