@@ -16,7 +16,16 @@ from kinetrace.libraries import native_folder
 from kinetrace.messages import say
 from kinetrace.report.text import printable
 
-_VERBS = ("run", "capture", "summary", "report", "convert", "verify", "doctor")  # each is a file of this package
+_VERBS = (
+    "run",
+    "capture",
+    "summary",
+    "report",
+    "convert",
+    "diff",
+    "verify",
+    "doctor",
+)  # each is a file of this package
 _OBJECTS_OF_IMPORTS = 500_000  # none of them is garbage, so the collector waits for that many
 
 

@@ -68,4 +68,4 @@ def notes(title: str, given: Sequence[Run], used: Sequence[Ranks], side: Side) -
     if dropped := sum(meta.dropped for meta in metas):
         yield f"{title}: {counted(dropped, 'event')} dropped, so counts are too low and time moves to the callers."
     if cut := sum(not meta.complete for meta in metas if meta.role != "worker"):
-        yield f"{title}: {counted(cut, 'trace')} incomplete. `kinetrace summary` says what is missing."
+        yield f"{title}: {counted(cut, 'trace')} incomplete, so some of the time may be missing."

@@ -1,0 +1,56 @@
+"""`kinetrace diff`"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kinetrace.cli.summary import JsonFlag, printing
+from kinetrace.errors import OptionError
+
+_SIDE = "A trace, a capture, a run's folder, or a folder of runs."
+
+
+def diff(
+    base: Annotated[Path, typer.Argument(metavar="BASE", readable=False, help=_SIDE)],
+    new: Annotated[Path, typer.Argument(metavar="NEW", readable=False, help="The same, after the change.")],
+    fail_over: Annotated[
+        float, typer.Option(metavar="PERCENT", help="The least slowdown of a step that is a regression.")
+    ] = 10,
+    as_json: JsonFlag = False,
+    markdown: Annotated[bool, typer.Option("--markdown", help="Print a comment for a pull request.")] = False,
+) -> None:
+    """Say what got slower. Only a regression exits with 1."""
+    import msgspec
+
+    from kinetrace.analysis.diff.comparison import check_size, compare
+    from kinetrace.analysis.diff.verdict import REGRESSION
+    from kinetrace.reduction.runs import files_of_runs, read_runs
+    from kinetrace.report import diff_json, diff_markdown, diff_terminal
+    from kinetrace.report.progress import Progress
+
+    if as_json and markdown:
+        raise OptionError("--json and --markdown are both given. Choose one.")
+    check_size(fail_over)
+    skipped: list[str] = []
+    files = [files_of_runs(path, skipped) for path in (base, new)]
+    with Progress("reading") as progress:
+        base_runs, new_runs = (read_runs(each, skipped, progress) for each in files)
+        comparison = compare(base_runs, new_runs, fail_over)
+    comparison = replace(comparison, notes=[*comparison.notes, *_few(skipped)])
+    with printing():
+        if as_json:
+            sys.stdout.buffer.write(msgspec.json.encode(diff_json.document(comparison)) + b"\n")
+        elif markdown:
+            sys.stdout.buffer.write(diff_markdown.document(comparison).encode())
+        else:
+            diff_terminal.write(comparison, sys.stdout)
+    raise typer.Exit(int(comparison.verdict == REGRESSION))
+
+
+def _few(skipped: list[str], most: int = 4) -> list[str]:
+    """Each of many runs may have a log beside it."""
+    notes = sorted(dict.fromkeys(skipped), key=lambda note: "Only files that end in" in note)
+    return notes[:most] + [f"Skipped: {len(notes) - most:,} more."] * (len(notes) > most)
