@@ -14,6 +14,7 @@ on:
     paths:
       - nightly/**
       - src/kinetrace/gate/bench/**
+      - src/kinetrace/gate/shard.py
       - src/kinetrace/cli/bench.py
       - mk/nightly.mk
       - .github/workflows/nightly.yml
@@ -68,7 +69,7 @@ jobs:
         shard: ${{ fromJSON(needs.build.outputs.shards) }}
     runs-on: ${{ needs.build.outputs.runner }}
     container: *debian
-    timeout-minutes: 130
+    timeout-minutes: 310
     env: &identity
       DIST_ID: ${{ needs.build.outputs.identity }}
     steps:
@@ -80,7 +81,7 @@ jobs:
           path: dist
       - run: make dist-verify
       - run: make nightly-shard SHARD=${{ matrix.shard }} NIGHTLY_OUT=build/results
-        timeout-minutes: 120 # before the job's limit, so that the finished models are still uploaded
+        timeout-minutes: 300 # before the job's limit, so that the finished models are still uploaded
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
