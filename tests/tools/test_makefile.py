@@ -114,6 +114,16 @@ def test_the_ends_of_the_torch_range_come_from_the_package(project):
     assert "must have the form torch>=A,<B" in project.make(*asked, status=2)
 
 
+def test_each_part_of_the_gpu_checks_runs_after_one_has_failed(project):
+    project.write("build/wheel-venv/bin/pytest", STAND_IN)
+    output = project.make("test-gpu", "PYTORCH_TESTS=mine", status=2, DIST_ID=project.identity, FAILS="backend pytorch")
+    assert [words[-1] for words in project.calls()] == [
+        *("pytorch", "cupti", "mine/test/profiler/test_profiler.py"),
+        *("doctor", "tests/gpu"),
+    ]
+    assert "-m benchmarks --only device" in output
+
+
 def test_only_the_profiler_tests_are_fetched_at_the_installed_release(project):
     git = ("git", "-C", project.folder / "upstream", "-c", "user.name=test", "-c", "user.email=test@example.com")
     project.write("upstream/test/conftest.py")
