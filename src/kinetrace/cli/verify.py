@@ -1,7 +1,6 @@
 """`kinetrace verify`"""
 
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -80,21 +79,16 @@ def pytorch(
 
 
 def _prepare(timeout_s: float, junit_file: Path | None) -> None:
+    from kinetrace.gate.processes import unwind_on_signals
+
     if not timeout_s > 0:
         raise OptionError(f"--timeout {timeout_s:g} leaves a test no time. Give a number of seconds above 0.")
     if junit_file:
         _check_writable(junit_file)
-    _unwind_on(signal.SIGTERM, signal.SIGHUP)
+    unwind_on_signals()
 
 
 def _check_writable(file: Path) -> None:
     """Before the run, which may take an hour."""
     if file.is_dir() or not (file.is_char_device() or (file.parent.is_dir() and os.access(file.parent, os.W_OK))):
         raise OptionError(f"cannot write {file}. Give --junit a file in a folder that exists and can be written.")
-
-
-def _unwind_on(*signals: signal.Signals) -> None:
-    """The tests are in a process group of their own, which a signal to ours does not reach."""
-    for number in signals:
-        if signal.getsignal(number) is signal.SIG_DFL:  # under nohup, one is ignored
-            signal.signal(number, lambda received, _: sys.exit(128 + received))

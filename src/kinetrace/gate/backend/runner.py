@@ -2,17 +2,16 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from importlib.util import find_spec
 
 from kinetrace.backends import registry
 from kinetrace.errors import OptionError, UnavailableError
 from kinetrace.gate.backend.results import CHECKS, Report, Result
+from kinetrace.gate.processes import process_group
 
 TIMEOUT_S = 60.0
 
@@ -32,12 +31,10 @@ def run(
         raise UnavailableError("the checks launch kernels from PyTorch ops. Install torch.")
     checks = [check for check in CHECKS if check in checks or not checks]
     start_s = time.monotonic()
-    with subprocess.Popen(
+    with process_group(
         [sys.executable, "-u", "-c", _WORKER, flag, str(timeout_s), *checks],
-        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},  # pytest may have added some
-        start_new_session=True,
     ) as worker:
         try:
             answers = map(json.loads, worker.stdout or ())
@@ -53,8 +50,5 @@ def run(
                 )
         except StopIteration:
             raise UnavailableError("the process that runs the checks ended early. Try `kinetrace doctor`.") from None
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)
     report.duration_s = time.monotonic() - start_s
     return report

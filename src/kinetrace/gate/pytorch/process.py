@@ -1,4 +1,4 @@
-"""Starts a worker away from the user's files, and ends it with all that it started."""
+"""Starts a worker away from the user's files."""
 
 import os
 import signal
@@ -6,9 +6,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
+from kinetrace.gate import processes
 from kinetrace.gate.pytorch.protocol import Channel, Job
 from kinetrace.libraries.cache import CACHE_VARIABLE, cache_folder
 
@@ -22,10 +23,7 @@ class Worker:
         self.channel, self._process = channel, process
 
     def wait(self, limit_s: float) -> int | None:
-        """The exit status, or minus the signal, or None while it runs."""
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(limit_s)
-        return self._process.returncode
+        return processes.wait(self._process, limit_s)
 
     def abort(self) -> None:
         """pytest answers this signal with the stack of every thread."""
@@ -47,31 +45,18 @@ def started(job: Job) -> Iterator[Worker]:
         work, sockets = channel.folder / "work", channel.folder / "ipc"
         work.mkdir()
         sockets.mkdir()
-        with channel.log.open("ab") as log:
-            process = subprocess.Popen(
-                [sys.executable, "-u", "-m", "kinetrace.gate.pytorch.worker", channel.folder],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=work,
-                env=_environment(sockets),
-                start_new_session=True,
-            )
-        try:
+        command = (sys.executable, "-u", "-m", "kinetrace.gate.pytorch.worker", channel.folder)
+        with (
+            channel.log.open("ab") as log,
+            processes.process_group(command, stdout=log, stderr=log, cwd=work, env=_environment(sockets)) as process,
+        ):
             yield Worker(channel, process)
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
 
 
 def _environment(sockets: Path) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
-    if search_path := environment.get("PYTHONPATH"):
-        environment["PYTHONPATH"] = os.pathsep.join(
-            str(Path(part).absolute()) for part in search_path.split(os.pathsep)
-        )
     return environment | {
+        "PYTHONPATH": processes.absolute_search_path(),
         CACHE_VARIABLE: str(cache_folder()),
         "KINETO_IPC_SOCKET_DIR": str(sockets),  # some tests call for a daemon, and must not reach the machine's own
         "PYTHONDONTWRITEBYTECODE": "1",

@@ -1,0 +1,40 @@
+"""Starts a worker that a gate does not trust, and ends it with all that it started."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+
+@contextmanager
+def process_group(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def unwind_on_signals() -> None:
+    """A worker's group is its own, so a signal to ours does not reach it."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_DFL:  # under nohup, one is ignored
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
+
+
+def wait(process: subprocess.Popen[bytes], limit_s: float) -> int | None:
+    """The exit status, or minus the signal, or None while it runs."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(limit_s)
+    return process.returncode
+
+
+def absolute_search_path() -> str:
+    """PYTHONPATH, for a worker that stands in another folder."""
+    search_path = os.environ.get("PYTHONPATH")
+    return os.pathsep.join(str(Path(part).absolute()) for part in search_path.split(os.pathsep)) if search_path else ""
