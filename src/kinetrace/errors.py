@@ -21,6 +21,14 @@ class OptionError(KinetraceError, ValueError):
     """An argument or a setting has a value that cannot be used."""
 
 
+class MismatchError(KinetraceError, ValueError):
+    """Results come from different builds or environments. `sides` has a line for what each has."""
+
+    def __init__(self, message: str, sides: list[str]) -> None:
+        super().__init__(message)
+        self.sides = sides
+
+
 class UnsupportedError(KinetraceError, NotImplementedError):
     """Something that torch.profiler offers, and Kinetrace does not."""
 

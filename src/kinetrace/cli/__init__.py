@@ -11,21 +11,13 @@ from typing import Annotated
 
 import typer
 
-from kinetrace.errors import KinetraceError
+from kinetrace.errors import KinetraceError, MismatchError
 from kinetrace.libraries import native_folder
 from kinetrace.messages import say
 from kinetrace.report.text import printable
 
-_VERBS = (
-    "run",
-    "capture",
-    "summary",
-    "report",
-    "convert",
-    "diff",
-    "verify",
-    "doctor",
-)  # each is a file of this package
+# Each is a file of this package.
+_VERBS = ("run", "capture", "summary", "report", "convert", "diff", "bench", "verify", "doctor")
 _OBJECTS_OF_IMPORTS = 500_000  # none of them is garbage, so the collector waits for that many
 
 
@@ -40,7 +32,7 @@ def application(verbs: Sequence[str] = _VERBS) -> typer.Typer:
     app.callback()(_options)
     for verb in verbs:
         module = import_module(f"{__name__}.{verb}")
-        if verb == "verify":
+        if verb in ("verify", "bench"):
             app.add_typer(module.app, name=verb)
         elif verb == "run":
             app.command(cls=module.RunCommand, options_metavar=module.USAGE)(module.run)
@@ -81,7 +73,8 @@ def main() -> None:
         # Typer prepares every option of every verb that it is given, which takes longer than a small trace does.
         application([verb for verb in sys.argv[1:2] if verb in _VERBS] or _VERBS)(prog_name="kinetrace")
     except (KinetraceError, OSError, MemoryError) as error:
-        say(printable(_explain(error)))
+        sides = error.sides if isinstance(error, MismatchError) else []
+        say("\n".join(map(printable, (_explain(error), *sides))))
         sys.exit(2)
     finally:
         gc.set_threshold(*thresholds)

@@ -1,0 +1,47 @@
+"""`kinetrace bench check --json`. docs/bench.md defines the keys."""
+
+from typing import Any
+
+import msgspec
+
+from kinetrace.gate.bench.check import Checked, Report
+from kinetrace.gate.bench.store import Run
+from kinetrace.report import diff_json
+
+SCHEMA = 1
+_FIGURES = ("accuracy", "graph_breaks", "error", "eager_error", "compile_s", "step_ms", "peak_memory_bytes")
+
+
+def render(report: Report) -> str:
+    document = {
+        "schema": SCHEMA,
+        "ok": report.ok,
+        "suite": report.suite.name,
+        "identity": report.identity,
+        "missing_shards": list(map(str, report.missing_shards)),
+        "models": list(map(_model, report.models)),
+        "notes": list(map(_text, report.notes)),
+    }
+    return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
+
+
+def _model(checked: Checked) -> dict[str, Any]:
+    expected = checked.expected
+    return {
+        "name": checked.model,
+        "configuration": checked.configuration,
+        "verdict": checked.verdict.value,
+        "reason": checked.reason,
+        "expected": expected and {"accuracy": expected.accuracy, "graph_breaks": expected.graph_breaks},
+        "runs": list(map(_run, checked.runs)),
+        "diff": checked.speed and diff_json.document(checked.speed.comparison),
+    }
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return {name: getattr(run.result, name) for name in _FIGURES} | {"folder": _text(str(run.folder))}
+
+
+def _text(text: str) -> str:
+    """A path may have bytes that JSON has no place for."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,49 @@
+"""Compares a case's traces with the baseline's, as `kinetrace diff` does."""
+
+import shlex
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kinetrace import formats
+from kinetrace.analysis import diff
+from kinetrace.gate.bench import identity
+from kinetrace.gate.bench.result import COMPILED
+from kinetrace.gate.bench.store import Results, Run
+
+
+class Speed(NamedTuple):
+    comparison: diff.Comparison
+    command: str  # shows all of it
+    is_redefined: bool  # the suite says something else of the case than it did for the baseline
+
+    @property
+    def is_slower(self) -> bool:
+        return self.comparison.verdict == "regression"
+
+
+def require_comparable(baseline: Results, results: Results) -> None:
+    """The builds may differ, since a baseline is there to compare two."""
+    problem, fix = "the baseline comes from another environment.", "Make a new one here."
+    if baseline.identity and results.identity:
+        sides = {"baseline": baseline.identity.environment, "results": results.identity.environment}
+        identity.require_same(sides, problem, fix)
+    devices = {run.result.key: run.result.device for run in baseline.runs if run.result.device}
+    for result in (run.result for run in results.runs):
+        if result.device and result.key in devices:
+            sides = {"baseline": {"device": devices[result.key]}, "results": {"device": result.device}}
+            identity.require_same(sides, problem, fix)
+
+
+def timed(runs: Sequence[Run]) -> list[Run]:
+    return [run for run in runs if run.result.accuracy in COMPILED]
+
+
+def compare(base: Sequence[Run], new: Sequence[Run], fail_over_pct: float) -> Speed:
+    sides = [[[diff.measure(trace) for trace in formats.read(run.trace)] for run in runs] for runs in (base, new)]
+    command = shlex.join(["kinetrace", "diff", _path(base), _path(new), "--fail-over", f"{fail_over_pct:g}"])
+    is_redefined = base[-1].result.definition != new[-1].result.definition
+    return Speed(diff.compare(sides[0], sides[1], fail_over_pct), command, is_redefined)
+
+
+def _path(runs: Sequence[Run]) -> str:
+    return str(runs[0].trace if len(runs) == 1 else runs[-1].folder.parent / "*" / "trace.k*")

@@ -1,0 +1,143 @@
+"""Takes one case through its stages: load it, run it eagerly, compile it, compare, and time it."""
+
+import sys
+import time
+import traceback
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from kinetrace.errors import KinetraceError, OptionError
+from kinetrace.gate.bench import accuracy, sources, timing
+from kinetrace.gate.bench.exchange import Exchange
+from kinetrace.gate.bench.result import FINISHED, UNUSABLE, Measurements
+from kinetrace.gate.bench.subject import UNCOMPILED, Subject
+from kinetrace.gate.bench.suite import Configuration
+
+_LONGEST_REASON = 500
+
+
+class _Failed(Exception):
+    """The case ends here. Its arguments are the accuracy and the reason."""
+
+
+class Stages:
+    def __init__(self, exchange: Exchange, callers_folder: Path) -> None:
+        self._exchange, self._case, self._found = exchange, exchange.case(), Measurements()
+        self._suite_folder, self._callers_folder = Path.cwd(), callers_folder
+
+    def run(self) -> None:
+        found = self._found
+        try:
+            found.accuracy, found.reason = self._measure()
+        except _Failed as failure:
+            found.accuracy, found.reason = failure.args
+        found.stage = FINISHED
+        found.reason = found.reason[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
+        self._exchange.report(found)
+
+    def _measure(self) -> tuple[str, str]:
+        case, found = self._case, self._found
+        with self._stage("applying the configuration", UNUSABLE):
+            device, found.device = _apply(case.configuration)
+        with self._stage("loading", "model_fail_to_load"):
+            subject = Subject.make(case.model, case.configuration)
+        with self._stage("running eagerly", "eager_fail_to_run"):
+            references = self._references(subject) if case.model.check_accuracy else None
+        with self._stage("compiling", "fail_to_run"):
+            start_s = time.perf_counter()
+            subject = subject.compiled()
+            outputs = subject.outputs()
+            first_step_s = time.perf_counter() - start_s
+            if case.configuration.backend != UNCOMPILED and not _counter("stats")["unique_graphs"]:
+                cause = next(iter(_counter("unimplemented")), "is it turned off?").partition("\n")[0]
+                raise _Failed("fail_to_run", f"torch.compile compiled nothing, so all of it ran eagerly: {cause}")
+        with self._stage("comparing", "fail_accuracy"):
+            verdict = "pass_due_to_skip", ""
+            if references:
+                found.error, found.eager_error, problem = accuracy.compare(outputs, *references, case.model.tolerance)
+                verdict = "fail_accuracy" if problem else "pass", problem
+            del outputs, references
+        with self._stage("timing its steps", "fail_to_run"):
+            timing.forget_peak_memory(device)
+            found.step_ms = timing.median_step_ms(subject, self._exchange.traces)
+            found.peak_memory_bytes = timing.peak_memory_bytes(device)
+            if case.configuration.backend != UNCOMPILED:
+                found.compile_s = max(first_step_s - found.step_ms / 1000, 0)
+        return verdict
+
+    def _references(self, subject: Subject) -> tuple[accuracy.Outputs, accuracy.Outputs]:
+        eager = subject.copy().outputs()
+        if not accuracy.has_values(eager):
+            raise _Failed("eager_fail_to_run", "it returns no finite number, so there is nothing to compare")
+        if problem := accuracy.compare(subject.copy().outputs(), eager, eager, self._case.model.tolerance).problem:
+            raise _Failed("eager_two_runs_differ", problem)
+        try:
+            return eager, subject.in_float64().outputs()
+        except Exception as error:
+            print(f"It does not run in float64 ({error!r}), so float32 is the reference.", file=sys.stderr)
+            return eager, subject.without_autocast().outputs()
+
+    @contextmanager
+    def _stage(self, name: str, accuracy_on_error: str) -> Iterator[None]:
+        self._found.stage = name
+        self._exchange.report(self._found)
+        culprits: list[str] = []
+        try:
+            yield
+        except _Failed:
+            raise
+        except Exception as error:
+            traceback.print_exc()
+            culprits = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
+            culprits += [error.filename] if isinstance(error, SyntaxError) and error.filename else []
+            is_full = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+            raise _Failed("OOM" if is_full else accuracy_on_error, _one_line(error)) from None
+        finally:
+            self._found.graph_breaks = _counter("graph_break").total()
+            if name in ("loading", "running eagerly"):  # the compiler's generated modules come later
+                self._found.sources |= sources.imported(self._suite_folder, self._callers_folder, culprits)
+
+
+def _apply(configuration: Configuration) -> tuple[torch.device, str]:
+    """Returns the device and its name."""
+    if configuration.threads:
+        torch.set_num_threads(configuration.threads)
+    if configuration.backend == "inductor":
+        _configure_inductor(configuration)
+    elif configuration.backend != UNCOMPILED:
+        torch.compile(backend=configuration.backend)(lambda: None)  # raises if there is no such backend
+    device = torch.empty(0, device=configuration.device).device
+    return device, getattr(torch.get_device_module(device), "get_device_name", str)(device)
+
+
+def _configure_inductor(configuration: Configuration) -> None:
+    """For the whole process, and not through torch.compile: Dynamo too looks at `freezing`."""
+    from torch._inductor import config, list_mode_options
+
+    list_mode_options(configuration.mode)  # raises if there is no such mode
+    options = {"cpp.enable_kernel_profile": True, "fallback_random": True}  # name fused kernels; draw as eager does
+    pending = list(configuration.options.items())
+    for name, value in pending:
+        if name in config.get_config_copy():
+            options[name] = value
+        elif isinstance(value, dict):  # TOML reads `cpp.threads = 1` as a table
+            pending += [(f"{name}.{key}", item) for key, item in value.items()]
+        else:
+            raise OptionError(f"Inductor has no option {name!r}. See torch._inductor.list_options().")
+    config.load_config(options)
+
+
+def _counter(name: str) -> Counter[str]:
+    """Dynamo's own counters, which PyTorch's CSVs are made from."""
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return Counter(dynamo.counters[name] if dynamo else ())
+
+
+def _one_line(error: Exception) -> str:
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    text = " ".join(lines[:2] if lines and lines[0].endswith(":") else lines[:1])
+    return text if isinstance(error, KinetraceError) else f"{type(error).__name__}: {text}".removesuffix(": ")

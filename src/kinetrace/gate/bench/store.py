@@ -1,0 +1,203 @@
+"""Keeps results in a folder, and merges such folders.
+
+    SUITE/shard-1-of-2.json
+    SUITE/CONFIGURATION.csv
+    SUITE/CONFIGURATION/MODEL/RUN/{result.json, log.txt, trace.ktrace}
+
+A run's folder gets its name once it is whole, so a result is never half there.
+"""
+
+import os
+import re
+import secrets
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import quote
+
+import msgspec
+
+from kinetrace.errors import OptionError
+from kinetrace.formats.atomic import replacing
+from kinetrace.formats.versions import check_version
+from kinetrace.gate.bench import expectations
+from kinetrace.gate.bench.identity import Identity, require_same
+from kinetrace.gate.bench.result import SCHEMA, Result, ShardRecord
+from kinetrace.gate.bench.suite import Case
+from kinetrace.gate.shard import Shard
+
+RESULT, LOG, TRACE = "result.json", "log.txt", "trace.ktrace"
+_SHARD = re.compile(r"shard-[0-9]+-of-[0-9]+\.json")
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    result: Result
+
+    @property
+    def trace(self) -> Path:
+        """Or the capture, if the run crashed while it was recorded."""
+        return next(self.folder.glob("trace.k*"), self.folder / TRACE)
+
+
+@dataclass
+class Results:
+    runs: list[Run] = field(default_factory=list)  # oldest first
+    shards: dict[Path, ShardRecord] = field(default_factory=dict)
+    damaged: list[str] = field(default_factory=list)
+
+    @property
+    def identities(self) -> dict[Path, Identity]:
+        shards = {file: record.identity for file, record in self.shards.items()}
+        return shards | {run.folder: run.result.identity for run in self.runs}
+
+    @property
+    def identity(self) -> Identity | None:
+        return next(iter(self.identities.values()), None)
+
+    @property
+    def suites(self) -> list[str]:
+        return sorted({run.result.suite for run in self.runs} | {record.suite for record in self.shards.values()})
+
+    def of(self, suite: str) -> "Results":
+        shards = {file: record for file, record in self.shards.items() if record.suite == suite}
+        return Results([run for run in self.runs if run.result.suite == suite], shards, self.damaged)
+
+    def runs_of(self, case: Case) -> list[Run]:
+        """Of one suite."""
+        return [run for run in self.runs if run.result.key == case.key]
+
+    def current(self, case: Case, suite_folder: Path) -> list[Run]:
+        return [run for run in self.runs_of(case) if not run.result.why_stale(case, suite_folder)]
+
+    def missing_shards(self) -> list[Shard]:
+        """Of one suite. Where it was split in several ways, the split that lacks least counts."""
+        present = {Shard(record.shard, record.shards) for record in self.shards.values()}
+        splits = [
+            [Shard(number, count) for number in range(1, count + 1)] for count in {part.count for part in present}
+        ]
+        return min(([part for part in split if part not in present] for split in splits), key=len, default=[])
+
+    def require_one_identity(self) -> None:
+        problem, fix = "results of different builds or environments do not merge.", "Run them again with one."
+        sides = [(str(place), found.build | found.environment) for place, found in self.identities.items()]
+        for other in sides[1:]:
+            require_same(dict([sides[0], other]), problem, fix)
+        devices: dict[tuple[str, str], tuple[str, dict[str, str]]] = {}
+        for run in (run for run in self.runs if run.result.device):
+            side = (str(run.folder), {"device": str(run.result.device)})
+            if (first := devices.setdefault((run.result.suite, run.result.configuration), side)) is not side:
+                require_same(dict([first, side]), problem, fix)
+
+
+def read(folders: Iterable[Path]) -> Results:
+    """At any depth, as downloaded artifacts come. A run that is found twice counts once."""
+    results = Results()
+    runs: dict[tuple[str, str, tuple[str, str]], Run] = {}
+    for file in (file for folder in folders for file in _records_in(folder)):
+        try:
+            if file.name == RESULT:
+                result = _decode(file, Result)
+                runs.setdefault((result.run, result.suite, result.key), Run(file.parent, result))
+            else:
+                results.shards[file] = _decode(file, ShardRecord)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OSError) as error:
+            results.damaged.append(f"{file} is passed over, since it cannot be read ({error}).")
+    results.runs = [run for _, run in sorted(runs.items())]
+    return results
+
+
+def read_suite(name: str, folders: Sequence[Path], *, may_be_empty: bool = False) -> Results:
+    """The results of one suite, all of one build and environment."""
+    found = read(folders)
+    results = found.of(name)
+    if not (results.identity or may_be_empty):
+        others = f" It has those of {', '.join(found.suites)}." * bool(found.suites)
+        raise OptionError(f"{', '.join(map(str, folders))} holds no result of the suite {name}.{others}")
+    results.require_one_identity()
+    return results
+
+
+@contextmanager
+def draft(output: Path) -> Iterator[Path]:
+    """A folder that `keep` may turn into a run's. Otherwise it is removed."""
+    folder = output / f".{secrets.token_hex(6)}.partial"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def keep(result: Result, drafted: Path, output: Path) -> Run:
+    (drafted / RESULT).write_bytes(_encode(result))
+    folder = output / result.suite / result.configuration / quote(result.model, safe="+") / result.run
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    if folder.exists():  # a damaged copy
+        shutil.rmtree(folder)
+    return Run(drafted.rename(folder), result)
+
+
+def write_shard(record: ShardRecord, output: Path) -> None:
+    (output / record.suite).mkdir(parents=True, exist_ok=True)
+    with replacing(output / record.suite / f"shard-{record.shard}-of-{record.shards}.json") as file:
+        file.write(_encode(record))
+
+
+def write_tables(output: Path) -> None:
+    """The newest run of each model, in the CSV that PyTorch's own scripts check."""
+    tables: dict[Path, dict[str, expectations.Row]] = defaultdict(dict)
+    for result in (run.result for run in read([output]).runs):
+        table = tables[output / result.suite / f"{result.configuration}.csv"]
+        table[result.model] = result.row
+    for file, rows in tables.items():
+        expectations.write(rows, file)
+
+
+def merge(folders: Iterable[Path], output: Path) -> Results:
+    """What `output` holds already is one more part. The other folders stay as they are."""
+    folders = list(folders)
+    results = read([output, *folders] if output.exists() else folders)
+    if not results.identity:
+        raise OptionError(f"there are no results in {', '.join(map(str, folders))}. Make some with `bench run`.")
+    results.require_one_identity()
+    for run in results.runs:
+        if not run.folder.resolve().is_relative_to((output / run.result.suite).resolve()):
+            with draft(output) as drafted:
+                for file in run.folder.iterdir():
+                    if file.is_file() and not file.is_symlink():
+                        shutil.copyfile(file, drafted / file.name)
+                keep(run.result, drafted, output)
+    for record in results.shards.values():
+        write_shard(record, output)
+    write_tables(output)
+    return results
+
+
+def _records_in(folder: Path) -> Iterator[Path]:
+    next(folder.iterdir(), None)  # raises unless it is a folder that can be read
+    for parent, folders, files in os.walk(folder):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (Path(parent, name) for name in sorted(files) if name == RESULT or _SHARD.fullmatch(name))
+
+
+_Record = TypeVar("_Record", Result, ShardRecord)
+
+
+class _Versioned(msgspec.Struct):
+    schema: int
+
+
+def _decode(file: Path, kind: type[_Record]) -> _Record:
+    content = file.read_bytes()
+    check_version(str(file), "bench result", msgspec.json.decode(content, type=_Versioned).schema, SCHEMA)
+    return msgspec.json.decode(content, type=kind)
+
+
+def _encode(record: Result | ShardRecord) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(record)) + b"\n"
