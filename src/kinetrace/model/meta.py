@@ -61,6 +61,7 @@ class Meta(Struct, frozen=True):
     torch: str | None = None
     threads: Int64 | None = None  # torch's, within an op, when the recording ended
     cpu: str = ""  # the processor's model
+    crowding: float | None = None  # the share of the time in which the recording's thread waited for a core
     recorder: str = "native"  # or "pytorch"
     options: tuple[str, ...] = ()
     start_ns: Int64 = 0

@@ -15,6 +15,7 @@ from kinetrace.libraries import torch_hook
 from kinetrace.libraries.recorder import Capture
 from kinetrace.libraries.torch_hook import TapOption
 from kinetrace.messages import say_once
+from kinetrace.record.crowding import Crowding
 from kinetrace.record.facts import Facts, cpu_model
 from kinetrace.record.options import Options
 
@@ -44,6 +45,7 @@ class Sources:
         if ops:
             self._start(capture)
         process_groups.watch(self._on_process_group)
+        self._crowding = Crowding()
 
     def _start(self, capture: Capture) -> None:
         try:
@@ -94,6 +96,7 @@ class Sources:
     def stop(self) -> None:
         self._each(lambda source: source.stop())
         self._note_threads()
+        self._facts.set("crowding", self._crowding.share())
         self._leave()
 
     def _leave(self) -> None:
@@ -110,6 +113,7 @@ class Sources:
 
     def forked(self, capture: Capture | None) -> None:
         self._each(lambda source: source.forked(capture))
+        self._crowding = Crowding()
         if capture is None:
             self._leave()
         elif self._lent_ns is not None:
@@ -120,7 +124,7 @@ class Sources:
         self._note_threads()
 
     def _note_threads(self) -> None:
-        """Not at the start: asking settles torch's default, which the job may still mean to change."""
+        """Not at the start: asking settles torch's default, which the job may yet change."""
         self._facts.set("threads", torch.get_num_threads())
 
     def before_stock(self, starts: bool) -> None:
