@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from kinetrace.analysis.diff.calls import Calls, Part, calls
+from kinetrace.analysis.diff.calls import ON_DEVICE, Calls, Part, calls
 from kinetrace.analysis.diff.conditions import conditions
+from kinetrace.analysis.diff.crowding import hidden_ns
 from kinetrace.analysis.diff.sites import Sites, sites
 from kinetrace.analysis.diff.windows import windows
 from kinetrace.analysis.views import Views
@@ -18,7 +19,9 @@ from kinetrace.model import Meta, Trace
 
 Floats = NDArray[np.float64]
 
-QUANTILE = 0.25  # a disturbance only ever adds time
+# A disturbance only ever adds time. A block has few steps, so its quartile would often be a disturbed one.
+_HELD, _OWN = (pl.col(column).quantile(0.25, "linear") for column in ("held_ns", "own_ns"))
+_HELD_IN_BLOCK = pl.col("held_ns").quantile(0.1, "lower")
 _MOST_BLOCKS = 8
 _MOST_PLACES = 32  # in a step, among the calls of one part; further calls are added to these in turn
 
@@ -57,6 +60,7 @@ class Digest:
     held_ns: Floats  # these add up to the typical step
     mean_ns: Floats  # likewise, to the mean of all steps but the slowest tenth
     median_ns: float  # of whole steps
+    crowded_ns: float  # of the typical step, at most, was spent waiting for a core
     blocks_ns: Floats  # `held_ns` in each block
     sites: Sites
 
@@ -77,7 +81,10 @@ def measure(trace: Trace) -> Digest:
     block_of = np.arange(steps) * blocks // steps
     in_blocks = places.with_columns(block=block_of[places["step"].to_numpy()])
     whole, size = places.with_columns(block=0), (np.array([steps]), len(found.parts))
-    numbers = views.found_steps.number
+    numbers, held_ns = views.found_steps.number, _typical(whole, _HELD, *size)[0]
+    is_host = np.array([part.kind not in ON_DEVICE for part in found.parts])
+    on_host = places.with_columns(usual_ns=_HELD.over("part", "place"))
+    on_host = on_host.filter(is_host[places["part"].to_numpy()])
     return Digest(
         meta=msgspec.structs.replace(trace.meta, metadata={}),
         conditions=conditions(trace),
@@ -87,11 +94,12 @@ def measure(trace: Trace) -> Digest:
         steps=steps,
         parts=found.parts,
         counts=_counts(found, steps),
-        own_ns=_typical(whole, "own_ns", *size)[0],
-        held_ns=_typical(whole, "held_ns", *size)[0],
+        own_ns=_typical(whole, _OWN, *size)[0],
+        held_ns=held_ns,
         mean_ns=np.bincount(places["part"].to_numpy(), places["held_ns"].to_numpy() * in_usual) / len(usual),
         median_ns=float(np.median(step_ns)),
-        blocks_ns=_typical(in_blocks, "held_ns", np.bincount(block_of), len(found.parts)),
+        crowded_ns=hidden_ns(on_host, trace.meta.crowding, float(step_ns.mean()), float(held_ns.sum()), steps),
+        blocks_ns=_typical(in_blocks, _HELD_IN_BLOCK, np.bincount(block_of), len(found.parts)),
         sites=sites(views, compared, found),
     )
 
@@ -109,12 +117,11 @@ def _places(found: Calls, unheld_ns: Floats) -> pl.DataFrame:
     )
 
 
-def _typical(places: pl.DataFrame, column: str, steps: NDArray[np.intp], parts: int) -> Floats:
+def _typical(places: pl.DataFrame, usual: pl.Expr, steps: NDArray[np.intp], parts: int) -> Floats:
     """By block and part. A busy machine disturbs every long step, but seldom the same call in most of them."""
-    usual = pl.col(column).quantile(QUANTILE, "linear") * pl.len()
-    by_place = places.group_by("block", "part", "place", maintain_order=True).agg(usual)
+    by_place = places.group_by("block", "part", "place", maintain_order=True).agg(ns=usual * pl.len())
     total_ns = np.zeros((len(steps), parts))
-    np.add.at(total_ns, (by_place["block"].to_numpy(), by_place["part"].to_numpy()), by_place[column].to_numpy())
+    np.add.at(total_ns, (by_place["block"].to_numpy(), by_place["part"].to_numpy()), by_place["ns"].to_numpy())
     return total_ns / steps[:, None]
 
 

@@ -20,6 +20,7 @@ from kinetrace.model.spans import Mask
 _FEWEST_FOR_A_MEDIAN, _MOST_CONTROLS = 8, 40
 _BAND = 4  # standard deviations among the controls
 _UNEVENNESS = 12  # a machine's change is at most so many times the differences that it makes among ops
+_STEADIEST, _STEADIER = 0.02, 5
 _WIDEST_DRIFT = math.log(2.5)
 
 
@@ -46,7 +47,8 @@ class Machine(NamedTuple):
 def machine(base: Side, new: Side, is_touched: Sequence[bool]) -> Machine:
     """A part is touched if its count or its shapes have changed."""
     kinds = np.array([part.kind for part in base.parts])
-    on_host, ratio = ~np.isin(kinds, ON_DEVICE), log(new.own_ns) - log(base.own_ns)
+    ratio = log(new.own_ns) - log(base.own_ns)
+    on_host = ~np.isin(kinds, ON_DEVICE) & ~(np.isin(kinds, ("label", "outside")) & _keeps_time(base, new))
     time_ns = np.minimum(base.own_ns, new.own_ns)
     controls = np.flatnonzero(on_host & (kinds != "runtime") & ~np.array(is_touched) & (time_ns > 0))
     controls = controls[np.argsort(-time_ns[controls], kind="stable")][:_MOST_CONTROLS]
@@ -61,6 +63,18 @@ def machine(base: Side, new: Side, is_touched: Sequence[bool]) -> Machine:
     return Machine(change, most, controls, is_own, effect)
 
 
+def _keeps_time(base: Side, new: Side) -> Mask:
+    """The parts that are far steadier than the rest, as a sleep is. The machine's speed has no hold on them."""
+    timed = np.flatnonzero((base.held_ns > 0) & (new.held_ns > 0))
+    jitter = np.maximum(*(_jitter(log(side.blocks_ns)) for side in (base, new)))
+    return jitter < min(_STEADIEST, float(np.median(jitter[timed])) / _STEADIER if len(timed) else 0)
+
+
+def _jitter(values: Floats) -> Floats:
+    """A standard deviation of each column that a few wild rows do not move."""
+    return np.asarray(1.4826 * np.median(np.abs(values - np.median(values, 0)), 0))
+
+
 def _shared(ratio: Floats) -> tuple[float, float]:
     """The controls' change, and how far beyond it one of them may lie. Of a few, the least changed is the witness."""
     slack = 1e-3  # for times that were rounded
@@ -68,7 +82,7 @@ def _shared(ratio: Floats) -> tuple[float, float]:
         change = float(ratio[np.abs(ratio).argmin()])
         return change, abs(change) + slack
     change = float(np.median(ratio))
-    return change, _BAND * 1.4826 * float(np.median(np.abs(ratio - change))) + slack
+    return change, _BAND * float(_jitter(ratio)) + slack
 
 
 def _unevenness(base: Side, new: Side, controls: NDArray[np.intp], ratio: Floats) -> float:
@@ -79,5 +93,5 @@ def _unevenness(base: Side, new: Side, controls: NDArray[np.intp], ratio: Floats
         blocks = log(side.blocks_ns[:, controls])
         blocks -= np.median(blocks, 0)
         blocks -= np.median(blocks, 1, keepdims=True)
-        variance -= np.average((1.4826 * np.median(np.abs(blocks), 0)) ** 2, weights=weights) / len(blocks)
+        variance -= np.average(_jitter(blocks) ** 2, weights=weights) / len(blocks)
     return math.sqrt(max(variance, 0))

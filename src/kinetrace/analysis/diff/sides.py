@@ -57,6 +57,10 @@ class Side:
     def median_ns(self) -> float:
         return float(np.median([one.median_ns for one in self.runs]))
 
+    @property
+    def crowded_ns(self) -> float:
+        return float(np.median([one.crowded_ns for one in self.runs]))
+
     @cached_property
     def counts(self) -> list[Count]:
         return counts(self.runs, self.parts)

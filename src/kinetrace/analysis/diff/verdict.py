@@ -1,6 +1,8 @@
 """Whether the step has changed by a given size, and by more than chance and the machine account for."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from kinetrace.analysis.diff.statistics import log, margin
 
 REGRESSION, IMPROVEMENT, UNCHANGED, INCONCLUSIVE = "regression", "improvement", "unchanged", "inconclusive"
 _ROUNDING = 1e-9
+_SLOW_DRIFT = 3  # a machine moves further between two runs than within either
+_EXACT = 2e-3  # steps that agree this well were not interrupted by chance
 
 
 class Estimate(NamedTuple):
@@ -60,31 +64,44 @@ def by_run(base: Side, new: Side) -> bool:
 
 def weigh(base: Side, new: Side, machine: Machine) -> Evidence:
     before, after = (side.runs_ns if by_run(base, new) else side.blocks_ns for side in (base, new))
-    may_pair, none = len(base.runs) == len(new.runs) == 1, Machine.unchanged(len(base.parts))
+    none = Machine.unchanged(len(base.parts))
     mean_pct = percent(float(log(new.mean_ns.sum()) - log(base.mean_ns.sum())))
     if before.shape == after.shape and np.allclose(np.sort(before, 0), np.sort(after, 0), _ROUNDING):
         return Evidence(Estimate(0, 0), Estimate(0, 0), none, mean_pct, is_identical=True)
 
-    def noise(base_ns: Floats, new_ns: Floats) -> float:
-        return margin(base_ns, new_ns, may_pair=may_pair)
-
+    noise = partial(margin, may_pair=len(base.runs) == len(new.runs) == 1)
     measured = Estimate(float(log(new.step_ns) - log(base.step_ns)), noise(before.sum(1), after.sum(1)))
     shared = noise(before[:, machine.controls].sum(1), after[:, machine.controls].sum(1))
+    shared *= 1 if by_run(base, new) else _SLOW_DRIFT
     doubt = machine.most / math.sqrt(min(len(base.runs), len(new.runs)))
-    if len(machine.controls) == 0 or abs(machine.change) + _ROUNDING >= max(doubt, shared) or math.isinf(shared):
-        return Evidence(measured, measured, none, mean_pct, is_identical=False)
+    if len(machine.controls) == 0 or math.isinf(shared) or abs(machine.change) + _ROUNDING >= max(doubt, shared):
+        machine, judged = none, measured
+    else:
+        judged = _own(base, new, before, after, machine, noise)
+    if measured.margin > _EXACT:
+        measured, judged = (_with_crowding(each, base, new) for each in (measured, judged))
+    return Evidence(measured, judged, machine, mean_pct, is_identical=False)
 
+
+def _own(
+    base: Side, new: Side, before: Floats, after: Floats, machine: Machine, noise: Callable[[Floats, Floats], float]
+) -> Estimate:
+    """What the parts that stand out from the controls add. `before` and `after` are by sample and part."""
     own = machine.is_own
     change = float(log(base.step_ns + added_ns(base, new, machine)[own].sum()) - log(base.step_ns))
-    rest_ns, scale = base.held_ns[~own].sum(), np.exp(-machine.effect[own])
-    base_ns, new_ns = before[:, own].sum(1), after[:, own] @ scale
+    rest_ns = base.held_ns[~own].sum()
+    base_ns, new_ns = before[:, own].sum(1), after[:, own] @ np.exp(-machine.effect[own])
     base_speed, new_speed = machine.speeds(before, base.held_ns), machine.speeds(after, new.held_ns)
-    # The parts may follow the machine's speed from sample to sample, as work does, or not, as a sleep or a kernel.
-    margins = (
-        noise(rest_ns + base_ns, rest_ns + new_ns),
-        noise(rest_ns + base_ns / base_speed, rest_ns + new_ns / new_speed),
-    )
-    return Evidence(measured, Estimate(change, min(margins)), machine, mean_pct, is_identical=False)
+    # They may follow the machine's speed from sample to sample, as work does, or not, as a sleep or a kernel.
+    as_they_are = noise(rest_ns + base_ns, rest_ns + new_ns)
+    return Estimate(change, min(as_they_are, noise(rest_ns + base_ns / base_speed, rest_ns + new_ns / new_speed)))
+
+
+def _with_crowding(estimate: Estimate, base: Side, new: Side) -> Estimate:
+    """Waiting for a core only ever makes the slower side look slower."""
+    slower = new if estimate.change > 0 else base
+    crowding = float(log(slower.step_ns) - log(slower.step_ns - slower.crowded_ns))
+    return estimate._replace(margin=estimate.margin + crowding)
 
 
 def verdict(evidence: Evidence, fail_over_pct: float) -> str:

@@ -1,0 +1,113 @@
+import re
+
+import pytest
+from builders import NASTY, command_line, strict_json
+from loops import USUAL, diff, loop
+from markdown_it import MarkdownIt
+from needs import TRACES, need_traces
+
+from kinetrace import formats
+from kinetrace.report import diff_markdown
+from kinetrace.report.text import printable
+
+SLOWER = {**USUAL, "aten::mm": 700}
+MARKUP = (
+    "a|b",
+    "a\\|b",
+    "`x``",
+    "<img src=x>",
+    "@octocat",
+    "**a** _b_",
+    "[a](http://b.c)",
+    "# 12 &amp; $x$",
+    " ",
+    *NASTY,
+)
+
+
+@pytest.fixture
+def kinetrace_diff(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    formats.write([loop()], tmp_path / "base.ktrace")
+    formats.write([loop(SLOWER, 6)], tmp_path / "slower.json")
+    return lambda *words: command_line(monkeypatch, capsys, "diff", *words)
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "verdict"),
+    [
+        ("base.ktrace slower.json", 1, "regression"),
+        ("slower.json base.ktrace", 0, "improvement"),
+        ("base.ktrace slower.json --fail-over 50", 0, "unchanged"),
+    ],
+)
+def test_only_a_regression_exits_with_1(kinetrace_diff, words, status, verdict):
+    code, out, _ = kinetrace_diff(*words.split(), "--json")
+    document = strict_json(out.encode())
+    assert (code, document["schema"], document["verdict"]) == (status, 1, verdict)
+    assert (document["changes"][0]["name"], abs(document["changes"][0]["added_us"])) == ("aten::mm", 300)
+
+
+def test_the_screen_has_the_verdict_the_samples_and_the_op(kinetrace_diff, tmp_path):
+    for run in range(3):
+        (folder := tmp_path / "runs" / str(run)).mkdir(parents=True)
+        formats.write([loop(jitter=0.001, seed=run)], folder / "a.ktrace")
+    code, out, _ = kinetrace_diff("runs", "slower.json")
+    assert (code, out.split(":")[0]) == (1, "regression")
+    assert re.search(r"Base +3 runs, 30 steps.*\nNew +1 run, 6 steps", out)
+    assert re.search(r"aten::mm +slower +400 us +700 us +\+300 us +100%", out)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "base.ktrace missing",
+        "base.ktrace empty",
+        "base.ktrace slower.json --fail-over nan",
+        "base.ktrace slower.json --json --markdown",
+    ],
+)
+def test_bad_input_exits_with_2_and_one_line(kinetrace_diff, tmp_path, words):
+    (tmp_path / "empty" / "logs").mkdir(parents=True)
+    code, out, error = kinetrace_diff(*words.split())
+    assert (code, out, error.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize("name", MARKUP)
+def test_markdown_keeps_a_name_as_code(name):
+    text = diff_markdown.document(diff(loop(), loop({**USUAL, name: 500}, torch=name)))
+    page = MarkdownIt("commonmark").enable("table").render(text)
+    escaped = printable(name).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace('"', "&quot;")
+    assert page.count(f"<td><code>{escaped}</code></td>") == 2
+    outside_code = re.sub(r"<code>.*?</code>", "", page)
+    assert set(re.findall(r"<(\w+)", outside_code)) == {
+        "h3",
+        "p",
+        "ul",
+        "li",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    }
+    assert not re.search("[@#$|`]", outside_code)
+
+
+def test_markdown_fits_a_comment_and_counts_what_it_leaves_out():
+    many = {f"{'|' * 90}{chr(0x4E00 + index)}": 3 for index in range(200)}
+    text = diff_markdown.document(diff(loop(steps=2), loop(many, 2)))
+    assert len(text.encode()) <= 60_000
+    shown = len(re.findall(r"\| [01] \| [01] \|\n", text))
+    assert f"no room for {200 + len(USUAL) - shown} more counts" in text
+
+
+def test_real_ranks_are_one_run_and_other_devices_are_flagged(kinetrace_diff):
+    need_traces()
+    code, out, _ = kinetrace_diff(
+        TRACES / "cuda-v100-dlrm-nccl-8rank", TRACES / "rocm-mi250-toy-train.json.gz", "--json"
+    )
+    document = strict_json(out.encode())
+    assert (code, document["verdict"], document["base"]["runs"]) == (0, "inconclusive", 1)
+    assert {"what": "device", "base": "Tesla V100-SXM2-32GB", "new": "AMD Radeon Graphics"} in document["differences"]
