@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from benchmarks import after_the_job, device, opencl, recording, results, ring, sampling
+from benchmarks import after_the_job, device, diff, opencl, recording, results, ring, sampling
 from benchmarks.table import Row, show_seconds, times_less
 from benchmarks.workload import STEPS_PER_MILLION_OPS
 from kinetrace.libraries import torch_hook
@@ -122,6 +122,7 @@ def main() -> int:
         "reading": after_the_job.reading_rows,
         "ranks": after_the_job.ranks_rows,
         "report": after_the_job.report_rows,
+        "diff": diff.rows,
         "ring": _ring_rows,
         "opencl": _opencl_rows,
         "device": _device_rows,
