@@ -33,6 +33,11 @@ def test_the_same_pid_is_a_later_cycle_only_if_its_steps_count_on():
     assert compare([[measure(loop())]], [list(map(measure, cycles))]).new[:2] == (1, 5)
 
 
+def test_children_that_train_side_by_side_are_one_run():
+    children = [loop(steps=2, pid=pid, parent_pid=1, role="child", start=pid // 10 * LATER) for pid in (2, 3, 12, 13)]
+    assert pids(*children) == [[2, 3], [12, 13]]
+
+
 def test_workers_and_launchers_join_the_run_of_their_time():
     traces = [loop(steps=2, pid=1), loop(steps=2, pid=2, start=LATER), worker(1, pid=3, start_ns=LATER + 5)]
     assert pids(*traces, build(pid=4, role="launcher")) == [[1, 4], [2, 3]]

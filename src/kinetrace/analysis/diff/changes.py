@@ -9,7 +9,7 @@ from kinetrace.analysis.diff.runs import Run, all_parts, counts
 from kinetrace.analysis.diff.sides import Ranks, Side, common_ranks, of_rank
 from kinetrace.analysis.diff.sites import ByText
 
-_HIDDEN_WEIGHT = 0.01  # among parts that add nothing to the step, their own time decides
+_HIDDEN_WEIGHT = 1e-4  # among parts that add nothing to the step, their own time decides
 _PREFETCHED = 0.2  # of a worker's calls, at most, may be for batches that no step took
 
 

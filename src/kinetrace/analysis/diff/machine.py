@@ -21,7 +21,7 @@ _FEWEST_FOR_A_MEDIAN, _MOST_CONTROLS = 8, 40
 _BAND = 4  # standard deviations among the controls
 _UNEVENNESS = 12  # a machine's change is at most so many times the differences that it makes among ops
 _STEADIEST, _STEADIER = 0.02, 5
-_WIDEST_DRIFT = math.log(2.5)
+WIDEST_DRIFT = math.log(2.5)
 
 
 class Machine(NamedTuple):
@@ -59,7 +59,7 @@ def machine(base: Side, new: Side, is_touched: Sequence[bool]) -> Machine:
     # A sleep takes as long on a slow machine as on a fast one, so the effect may be anything from none to all.
     effect = np.where(is_own, change, ratio.clip(min(change, 0), max(change, 0))) * on_host
     controls = controls[~is_own[controls]]
-    most = min(_UNEVENNESS * _unevenness(base, new, controls, ratio), _WIDEST_DRIFT)
+    most = min(_UNEVENNESS * _unevenness(base, new, controls, ratio), WIDEST_DRIFT)
     return Machine(change, most, controls, is_own, effect)
 
 

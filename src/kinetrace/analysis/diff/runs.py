@@ -17,7 +17,7 @@ def into_runs(found: Sequence[tuple[Hashable, Digest]]) -> list[list[Digest]]:
     runs: list[list[tuple[Hashable, Digest]]] = []
     for folder, digest in sorted(found, key=lambda entry: (entry[1] not in leading, entry[1].meta.start_ns)):
         if digest in leading:
-            fitting = [run for run in runs if any(at == folder and _goes_on(one, digest) for at, one in run[::-1])]
+            fitting = [run for run in runs if any(at == folder and _belongs(one, digest) for at, one in run)]
             fitting = fitting or [run for run in runs if _lacks_rank([one for _, one in run], digest)]
         else:
             fitting = runs
@@ -42,9 +42,11 @@ def leaders(processes: Sequence[Digest]) -> set[Digest]:
     return {one for one in processes if standing(one) == best}
 
 
-def _goes_on(earlier: Digest, later: Digest) -> bool:
-    """Containers give every run the same pid, so a later cycle must also count on from the one before."""
+def _belongs(earlier: Digest, later: Digest) -> bool:
+    """A sibling, or a later cycle. Containers give every run the same pid, so a cycle's steps must also count on."""
     one, other = earlier.meta, later.meta
+    if one.role == other.role == "child" and (one.host, one.parent_pid) == (other.host, other.parent_pid):
+        return other.start_ns < one.end_ns
     if (one.host, one.pid, one.rank) != (other.host, other.pid, other.rank) or other.start_ns <= one.start_ns:
         return False
     return other.cycle > one.cycle or (bool(earlier.numbers) and later.numbers.start >= earlier.numbers.stop)

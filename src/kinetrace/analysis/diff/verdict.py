@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kinetrace.analysis.diff.digest import Floats
-from kinetrace.analysis.diff.machine import Machine
+from kinetrace.analysis.diff.machine import WIDEST_DRIFT, Machine
 from kinetrace.analysis.diff.shares import added_ns
 from kinetrace.analysis.diff.sides import Side
 from kinetrace.analysis.diff.statistics import log, margin
@@ -72,7 +72,7 @@ def weigh(base: Side, new: Side, machine: Machine) -> Evidence:
     noise = partial(margin, may_pair=len(base.runs) == len(new.runs) == 1)
     measured = Estimate(float(log(new.step_ns) - log(base.step_ns)), noise(before.sum(1), after.sum(1)))
     shared = noise(before[:, machine.controls].sum(1), after[:, machine.controls].sum(1))
-    shared *= 1 if by_run(base, new) else _SLOW_DRIFT
+    shared = shared if by_run(base, new) else max(min(_SLOW_DRIFT * shared, WIDEST_DRIFT), shared)
     doubt = machine.most / math.sqrt(min(len(base.runs), len(new.runs)))
     if len(machine.controls) == 0 or math.isinf(shared) or abs(machine.change) + _ROUNDING >= max(doubt, shared):
         machine, judged = none, measured

@@ -47,10 +47,10 @@ def _doubt(evidence: Evidence, base: Side, new: Side, size_pct: float) -> str:
             f"the mean step moved by {evidence.mean_pct:+.1f}%, most of all in {_brief(part.name)}, so some steps "
             f"were disturbed or do other work; {more}"
         )
-    for title, side in (("NEW", new), ("BASE", base)):
-        if 100 * side.crowded_ns > max(size_pct / 2, _LEAST_DRIFT_PCT) * side.step_ns:
-            waited = f"up to {duration(side.crowded_ns)} of a step in {title} was spent waiting for a core"
-            return f"{waited}; record on a machine with cores to spare"
+    title, slower = ("NEW", new) if measured.change > 0 else ("BASE", base)
+    if 100 * slower.crowded_ns > max(size_pct / 2, _LEAST_DRIFT_PCT) * slower.step_ns:
+        waited = f"up to {duration(slower.crowded_ns)} of a step in {title} was spent waiting for a core"
+        return f"{waited}; record on a machine with cores to spare"
     if abs(drift_pct := percent(evidence.machine.change)) >= max(size_pct / 2, _LEAST_DRIFT_PCT):
         return f"most ops moved together, by {drift_pct:+.0f}%, as when the machine's speed changes; {more}"
     low_pct, high_pct = min(measured.low_pct, judged.low_pct), max(measured.high_pct, judged.high_pct)
