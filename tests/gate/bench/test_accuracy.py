@@ -1,5 +1,6 @@
 import math
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -60,6 +61,45 @@ def test_the_wrong_one_among_nested_outputs_is_named():
 
     assert problem(nested(EAGER * 2), nested(EAGER), nested(EXACT, EXACT)).startswith("output.logits['heads'][1] has")
     assert problem([EAGER], [EAGER, EAGER], [EXACT, EXACT]) == "output[1] is missing"
+
+
+def test_arrays_and_the_attributes_of_any_object_are_outputs():
+    def box(tensor):
+        made = SimpleNamespace(array=tensor.float().numpy(), kind=torch.nn.ReLU, library=torch)
+        made.itself = made
+        return [EAGER, made]
+
+    assert problem(box(EAGER * 2), box(EAGER), box(EXACT)).startswith("output[1].array has")
+
+
+@pytest.mark.parametrize("mask", [-1e9, torch.finfo(torch.float).min])
+def test_a_masked_logit_does_not_hide_the_others(mask):
+    eager, exact = changed(EXACT.float(), mask), changed(EXACT, mask)
+    assert problem(eager, eager, exact) == ""
+    assert "relative error of 1," in problem(changed(EXACT.float() * 2, mask), eager, exact)
+
+
+def test_a_reference_that_is_far_from_eager_does_not_excuse_everything():
+    assert problem(EAGER, EAGER, -EXACT) == ""
+    assert "differs from eager's by 100%" in problem(EAGER * 0, EAGER, -EXACT)
+
+
+def test_a_loss_may_round_though_eagers_happens_not_to():
+    def loss(value):
+        return accuracy.compare(*({"loss": torch.tensor(one)} for one in (value, 1.0, 1.0)), 1e-4, 2**-7).problem
+
+    assert (loss(1.004), "relative error" in loss(1.02)) == ("", True)
+
+
+def test_a_small_gradient_is_checked_by_itself_unless_it_is_all_rounding_error():
+    def gradients(large, small, noise):
+        parts = {"large": large, "small": small[:3] / 100, "noise": torch.tensor([noise], dtype=large.dtype)}
+        return {f"the gradient of {name}": part for name, part in parts.items()}
+
+    references = gradients(EAGER, EAGER, 1e-3), gradients(EXACT, EXACT, 1e-17)
+    assert accuracy.compare(gradients(EAGER, EAGER, -1e-2), *references, 1e-4).problem == ""
+    assert "of small has" in accuracy.compare(gradients(EAGER, EAGER * 0, 0), *references, 1e-4).problem
+    assert "the gradient has" in accuracy.compare(gradients(EAGER * 1.03, EAGER, 0), *references, 1e-4).problem
 
 
 def test_outputs_with_no_finite_number_cannot_be_checked():

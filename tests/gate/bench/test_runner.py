@@ -9,11 +9,12 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from bench_results import add
 from builders import command_line
 from commands import KINETRACE, ROOT
 
 from kinetrace import formats
-from kinetrace.gate.bench import store
+from kinetrace.gate.bench import identity, store, suite
 
 SUITE = """
 [configurations.c]
@@ -57,12 +58,12 @@ def eventually(condition):
 
 
 def test_a_tiny_model_goes_through_inductor_shards_a_merge_and_the_committed_expectations(bench):
-    suite = ROOT / "examples" / "suite" / "tiny.toml"
+    tiny = ROOT / "examples" / "suite" / "tiny.toml"
     for shard in ("1/2", "2/2"):
-        assert bench("run", suite, "--shard", shard, "--build", "b1", "-o", f"shards/{shard[0]}")[0] == 0
-    assert bench("check", suite, "shards/1")[0] == 1
+        assert bench("run", tiny, "--shard", shard, "--build", "b1", "-o", f"shards/{shard[0]}")[0] == 0
+    assert bench("check", tiny, "shards/1")[0] == 1
     assert bench("merge", "shards", "-o", "out")[0] == 0
-    status, text, _ = bench("check", suite, "out", "--build", "b1", "--baseline", "shards", "--json")
+    status, text, _ = bench("check", tiny, "out", "--build", "b1", "--baseline", "shards", "--json")
     document = json.loads(text)
     [model] = document["models"]
     assert (status, model["verdict"], model["diff"]["verdict"]) == (0, "pass", "unchanged"), text
@@ -105,6 +106,38 @@ def test_more_runs_are_added_and_again_replaces_them(bench):
         bench("run", "s.toml", "-o", "out", *flags)
         seen.append({run.result.run for run in store.read([Path("out")]).runs})
     assert (list(map(len, seen)), seen[0] < seen[1], seen[1] & seen[2]) == ([1, 3, 1], True, set())
+
+
+def test_a_file_anywhere_that_ended_its_import_is_run_again_once_edited(bench, monkeypatch, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library")
+    monkeypatch.setenv("PYTHONPATH", str(library))
+    (library / "torch.py").write_text("import os; os._exit(0)")
+    write_suite(a=faulty("none"))
+    assert "exited with status 0 while starting" in bench("run", "s.toml", "-o", "out")[1]
+    shutil.copytree("out/s", "out/s/a copy")
+    (library / "torch.py").write_text("import sys; sys.exit(33)")
+    assert "exited with status 33" in bench("run", "s.toml", "-o", "out")[1]
+    assert [len(list(Path(folder).iterdir())) for folder in ("out/s/c/a", "out/s/a copy/c/a")] == [1, 1]
+
+
+def test_a_model_that_did_not_load_is_tried_again(bench):
+    write_suite(a='factory = "models:model"\ntimeout_s = 0.01')
+    here = {"identity": identity.current(None), "timeout_s": 0.01}
+    add(Path("out"), suite.read(Path("s.toml")), "a", "model_fail_to_load", **here)
+    bench("run", "s.toml", "-o", "out")
+    assert results()["a"].result.accuracy == "timeout"
+
+
+def test_results_do_not_replace_the_expectations(bench):
+    Path("s.toml").write_text(f'{SUITE}expected = "s/c.csv"\n[models.a]\n{faulty("none")}')
+    assert "would replace s/c.csv" in bench("run", "s.toml", "-o", ".")[2]
+
+
+def test_any_setting_of_the_compiler_is_part_of_the_environment_but_no_place_is(monkeypatch):
+    names = ("TORCHDYNAMO_SUPPRESS_ERRORS", "TORCHINDUCTOR_CACHE_DIR", "TORCHINDUCTOR_REDIS_URL")
+    for name in names:
+        monkeypatch.setenv(name, "1")
+    assert identity.current(None).environment.keys() & set(names) == {"TORCHDYNAMO_SUPPRESS_ERRORS"}
 
 
 def test_an_interrupted_model_leaves_no_result_and_no_process(bench, tmp_path):

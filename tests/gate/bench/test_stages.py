@@ -15,7 +15,7 @@ from kinetrace.gate.bench.suite import Case, Configuration, Model
 def measure(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     monkeypatch.chdir(Path(__file__).parent)
-    monkeypatch.setattr(timing, "median_step_ms", lambda subject, _: subject.step() and 1.0)
+    monkeypatch.setattr(timing, "median_step_ms", lambda subject, _: (subject.step(), 1.0)[1])
     monkeypatch.setattr(timing, "forget_peak_memory", id)
 
     def run(model, **configuration):
@@ -23,7 +23,7 @@ def measure(tmp_path, monkeypatch):
         torch._dynamo.utils.counters.clear()
         exchange = Exchange(tmp_path)
         exchange.assign(Case("c", "m", Configuration(**{"backend": "eager"} | configuration), model))
-        stages.Stages(exchange, tmp_path).run()
+        stages.Stages(exchange).run()
         return exchange.measurements()
 
     yield run
@@ -46,6 +46,12 @@ def faulty(fault, **more):
         (faulty("static"), {}, "pass", 0, ""),
         (faulty("static"), {"dynamic_batch": True}, "fail_to_run", 0, "Constraint"),
         (faulty("random"), {}, "eager_two_runs_differ", 0, "relative error"),
+        (faulty("locked"), {}, "pass", 0, ""),
+        (faulty("counts"), {}, "pass", 0, ""),
+        (faulty("miscounts"), {}, "fail_accuracy", 0, "the change to calls"),
+        (faulty("overwrites"), {}, "fail_accuracy", 0, "in the second step, output['logits']"),
+        (faulty("noisy"), {}, "fail_accuracy", 0, "output['logits'] has a relative error of 0.0"),
+        (Model("models:shared"), {"backend": "none"}, "pass", 0, ""),
         (Model("models:recurrent"), {}, "fail_to_run", 1, "compiled nothing"),
         (Model("models:absent"), {}, "model_fail_to_load", 0, "no attribute 'absent'"),
         (Model("builtins:dict"), {}, "model_fail_to_load", 0, "must return (module, inputs)"),
@@ -65,7 +71,11 @@ def test_training_compares_the_gradients(measure):
 
     torch._dynamo.register_backend(doubles_the_gradient)
     assert measure(faulty(None), training=True).accuracy == "pass"
-    assert measure(faulty(None), training=True, backend="doubles_the_gradient").reason.startswith("the gradient has")
+    assert measure(faulty(None), training=True, backend="doubles_the_gradient").reason.startswith("the gradient of")
+
+
+def test_the_gradient_that_passes_through_a_last_norm_is_checked(measure):
+    assert measure(Model("models:normed"), training=True).reason.startswith("the gradient of 0.")
 
 
 def test_a_compiler_that_is_turned_off_does_not_pass(measure):

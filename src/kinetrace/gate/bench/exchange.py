@@ -1,5 +1,6 @@
 """What the runner and its worker tell each other, through files in one folder."""
 
+import json
 from pathlib import Path
 
 import msgspec
@@ -14,9 +15,11 @@ class Exchange:
         self.folder = folder
         self.traces = folder / "traces"
         self._case, self._measurements = folder / "case.msgpack", folder / "measurements.json"
+        self._sources = folder / "sources.jsonl"
 
     def assign(self, case: Case) -> None:
         self._case.write_bytes(msgspec.msgpack.encode(case))
+        self._sources.touch()
         self.report(Measurements())
 
     def case(self) -> Case:
@@ -28,3 +31,10 @@ class Exchange:
 
     def measurements(self) -> Measurements:
         return msgspec.json.decode(self._measurements.read_bytes(), type=Measurements)
+
+    def note_source(self, name: str, digest: str) -> None:
+        with self._sources.open("a") as file:
+            file.write(json.dumps([name.encode(errors="backslashreplace").decode(), digest]) + "\n")
+
+    def sources(self) -> dict[str, str]:
+        return dict(sorted(map(json.loads, self._sources.read_text().split("\n")[:-1])))

@@ -14,9 +14,9 @@ import msgspec
 
 from kinetrace.errors import MismatchError
 
-_TUNING = (
-    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "LD_PRELOAD"),
-    *("TORCHINDUCTOR_FREEZING", "TORCHINDUCTOR_MAX_AUTOTUNE", "TORCHINDUCTOR_CPP_WRAPPER"),
+_TUNING = re.compile(
+    r"(?!.*(CACHE|DIR|PATH|REDIS))"  # places differ between machines, and may hold a password
+    r"((OMP|GOMP|KMP|MKL|ONEDNN|DNNL|ATEN|TORCHINDUCTOR|TORCHDYNAMO)_\w+|LD_PRELOAD|MALLOC_CONF|PYTORCH_\w*ALLOC_CONF)"
 )
 _INSTALLERS = ("pip", "uv", "wheel")
 _MOST_SHOWN = 12
@@ -30,7 +30,7 @@ class Identity(msgspec.Struct, frozen=True):
 def current(build_id: str | None) -> Identity:
     """Without importing torch, which may be the very thing that crashes."""
     build = {"id": build_id} if build_id else {}
-    variables = {name: os.environ[name] for name in _TUNING if os.environ.get(name)}
+    variables = {name: value for name, value in sorted(os.environ.items()) if value and _TUNING.fullmatch(name)}
     environment = {
         "cpu": _cpu(),
         "cores": str(len(os.sched_getaffinity(0))),

@@ -34,7 +34,6 @@ class Measurements(msgspec.Struct, kw_only=True):
     step_ms: float | None = None
     peak_memory_bytes: int | None = None
     device: str | None = None
-    sources: dict[str, str] = {}
 
 
 class Result(Measurements, kw_only=True):
@@ -47,6 +46,7 @@ class Result(Measurements, kw_only=True):
     identity: Identity
     duration_s: float
     timeout_s: float
+    sources: dict[str, str] = {}  # the digest of each of the user's files, by its path from the suite
 
     @property
     def key(self) -> tuple[str, str]:
@@ -61,6 +61,8 @@ class Result(Measurements, kw_only=True):
             return "its entry or configuration in the suite has changed"
         if self.accuracy == "timeout" and self.timeout_s < case.timeout_s:
             return "its time limit has been raised"
+        if self.accuracy != "timeout" and case.timeout_s < min(self.timeout_s, self.duration_s):
+            return "its time limit has been lowered"
         return next((f"{name} has changed" for name in sources.changed(self.sources, suite_folder)), None)
 
 

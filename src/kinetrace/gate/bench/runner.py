@@ -50,17 +50,24 @@ class Runner:
         if find_spec("torch") is None:
             raise UnavailableError("the models of a suite need PyTorch. Install torch.")
         self._suite, self._output, self._identity = suite, output, identity.current(build_id)
+        for name in suite.configurations:
+            if suite.expected_file(name).resolve() == store.table_file(output, suite.name, name).resolve():
+                raise OptionError(
+                    f"the results would replace {suite.expected_file(name)}. Name another folder with -o."
+                )
         output.mkdir(parents=True, exist_ok=True)
         earlier = store.read([output])
         _require_resumable(earlier, self._identity, output)
         for sentence in earlier.damaged:
             say(sentence)
-        self._earlier = store.read([output / suite.name]) if (output / suite.name).exists() else store.Results()
+        # A copy that the user keeps in there is not ours to replace.
+        self._earlier = store.Results([run for run in earlier.of(suite.name).runs if store.is_in_place(run, output)])
         store.write_shard(ShardRecord(SCHEMA, suite.name, shard.number, shard.count, self._identity), output)
 
     def run(self, case: Case, runs: int, again: bool, show: Callable[[str], object]) -> Iterator[Done]:
         """Results that no longer hold are removed once there is one to replace them."""
         kept = [] if again else self._earlier.current(case, self._suite.folder)
+        kept = [run for run in kept if run.result.accuracy != "model_fail_to_load"]  # what it lacked may be there now
         outdated = [run for run in self._earlier.runs_of(case) if run not in kept]
         yield from (Done(run, True) for run in kept)
         for _ in range(runs - len(kept)):
@@ -95,6 +102,7 @@ class Runner:
                 identity=self._identity,
                 duration_s=round(time.monotonic() - start_s, 2),
                 timeout_s=case.timeout_s,
+                sources=exchange.sources(),
             )
             return store.keep(result, drafted, self._output)
 

@@ -3,24 +3,30 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec
 from pathlib import Path
+from typing import Any
 
-_FOREIGN = {"site-packages", "dist-packages"}
+_INSTALLED = {"site-packages", "dist-packages"}  # the identity covers those
+_LIBRARIES = (Path(os.__file__).resolve().parent, Path(__file__).resolve().parents[2])
 
 
-def imported(suite_folder: Path, callers_folder: Path, also: Iterable[str]) -> dict[str, str]:
-    """The digest of each, by its path from the suite. `also` names files whose import may have failed."""
-    roots = (suite_folder.resolve(), callers_folder.resolve())
-    libraries = (Path(os.__file__).resolve().parent, Path(__file__).resolve().parents[2])
-    names = [vars(module).get("__file__") for module in list(sys.modules.values()) if hasattr(module, "__dict__")]
-    files = {Path(name).resolve() for name in (*names, *also) if isinstance(name, str) and name.endswith(".py")}
-    return {
-        os.path.relpath(file, suite_folder.resolve()): digest
-        for file in sorted(files)
-        if any(map(file.is_relative_to, roots)) and not any(map(file.is_relative_to, libraries))
-        if _FOREIGN.isdisjoint(file.parts) and (digest := _digest(file))
-    }
+class Watcher:
+    """For `sys.meta_path`. It notes a file before it runs, since it may crash or hang, or be edited meanwhile."""
+
+    def __init__(self, suite_folder: Path, note: Callable[[str, str], object]) -> None:
+        self._suite_folder, self._note = suite_folder.resolve(), note
+
+    def find_spec(self, *request: Any, **options: Any) -> ModuleSpec | None:
+        finders = [finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(*request, **options) for finder in finders)), None)
+        if spec and spec.has_location and spec.origin:
+            file = Path(spec.origin).absolute()
+            is_own = _INSTALLED.isdisjoint(file.parts) and not any(map(file.resolve().is_relative_to, _LIBRARIES))
+            if is_own and (digest := _digest(file)):
+                self._note(os.path.relpath(file, self._suite_folder), digest)
+        return spec
 
 
 def changed(sources: Mapping[str, str], suite_folder: Path) -> list[str]:

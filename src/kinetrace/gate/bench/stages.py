@@ -6,18 +6,18 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 
 from kinetrace.errors import KinetraceError, OptionError
-from kinetrace.gate.bench import accuracy, sources, timing
+from kinetrace.gate.bench import accuracy, timing
 from kinetrace.gate.bench.exchange import Exchange
 from kinetrace.gate.bench.result import FINISHED, UNUSABLE, Measurements
 from kinetrace.gate.bench.subject import UNCOMPILED, Subject
 from kinetrace.gate.bench.suite import Configuration
 
 _LONGEST_REASON = 500
+_Steps = list[accuracy.Outputs]
 
 
 class _Failed(Exception):
@@ -25,9 +25,8 @@ class _Failed(Exception):
 
 
 class Stages:
-    def __init__(self, exchange: Exchange, callers_folder: Path) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         self._exchange, self._case, self._found = exchange, exchange.case(), Measurements()
-        self._suite_folder, self._callers_folder = Path.cwd(), callers_folder
 
     def run(self) -> None:
         found = self._found
@@ -45,20 +44,24 @@ class Stages:
             device, found.device = _apply(case.configuration)
         with self._stage("loading", "model_fail_to_load"):
             subject = Subject.make(case.model, case.configuration)
+        if case.configuration.backend not in ("inductor", UNCOMPILED):
+            with self._stage("finding the backend", UNUSABLE):  # only now, since the factory's module may register it
+                torch.compile(backend=case.configuration.backend)(lambda: None)
         with self._stage("running eagerly", "eager_fail_to_run"):
             references = self._references(subject) if case.model.check_accuracy else None
         with self._stage("compiling", "fail_to_run"):
             start_s = time.perf_counter()
             subject = subject.compiled()
-            outputs = subject.outputs()
+            outputs = [subject.outputs()]
             first_step_s = time.perf_counter() - start_s
+            outputs.append(subject.outputs())
             if case.configuration.backend != UNCOMPILED and not _counter("stats")["unique_graphs"]:
                 cause = next(iter(_counter("unimplemented")), "is it turned off?").partition("\n")[0]
                 raise _Failed("fail_to_run", f"torch.compile compiled nothing, so all of it ran eagerly: {cause}")
         with self._stage("comparing", "fail_accuracy"):
             verdict = "pass_due_to_skip", ""
             if references:
-                found.error, found.eager_error, problem = accuracy.compare(outputs, *references, case.model.tolerance)
+                found.error, found.eager_error, problem = self._compare(outputs, *references)
                 verdict = "fail_accuracy" if problem else "pass", problem
             del outputs, references
         with self._stage("timing its steps", "fail_to_run"):
@@ -69,37 +72,52 @@ class Stages:
                 found.compile_s = max(first_step_s - found.step_ms / 1000, 0)
         return verdict
 
-    def _references(self, subject: Subject) -> tuple[accuracy.Outputs, accuracy.Outputs]:
-        eager = subject.copy().outputs()
-        if not accuracy.has_values(eager):
+    def _references(self, subject: Subject) -> tuple[_Steps, _Steps]:
+        eager = _two_steps(subject.copy())
+        if not all(map(accuracy.has_values, eager)):
             raise _Failed("eager_fail_to_run", "it returns no finite number, so there is nothing to compare")
-        if problem := accuracy.compare(subject.copy().outputs(), eager, eager, self._case.model.tolerance).problem:
+        if problem := self._compare(_two_steps(subject.copy()), eager, eager).problem:
             raise _Failed("eager_two_runs_differ", problem)
+        draw = subject.next_draw()
         try:
-            return eager, subject.in_float64().outputs()
+            exact = _two_steps(subject.in_float64())
+            if subject.next_draw() == draw:
+                return eager, exact
+            cause = "it draws other random numbers"
         except Exception as error:
-            print(f"It does not run in float64 ({error!r}), so float32 is the reference.", file=sys.stderr)
-            return eager, subject.without_autocast().outputs()
+            cause = repr(error)
+        print(f"Float32 is the reference, and not float64: {cause}", file=sys.stderr)
+        return eager, _two_steps(subject.without_autocast())
+
+    def _compare(self, actual: _Steps, eager: _Steps, exact: _Steps) -> accuracy.Deviation:
+        autocast, tolerance = self._case.configuration.autocast, self._case.model.tolerance
+        rounding = torch.finfo(getattr(torch, autocast)).eps if autocast else 0
+        first, second = (
+            accuracy.compare(*step, tolerance, rounding) for step in zip(actual, eager, exact, strict=True)
+        )
+        if first.problem or not second.problem:
+            return first
+        return second._replace(problem=f"in the second step, {second.problem}")
 
     @contextmanager
     def _stage(self, name: str, accuracy_on_error: str) -> Iterator[None]:
         self._found.stage = name
         self._exchange.report(self._found)
-        culprits: list[str] = []
         try:
             yield
         except _Failed:
             raise
         except Exception as error:
             traceback.print_exc()
-            culprits = [frame.filename for frame in traceback.extract_tb(error.__traceback__)]
-            culprits += [error.filename] if isinstance(error, SyntaxError) and error.filename else []
             is_full = isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
             raise _Failed("OOM" if is_full else accuracy_on_error, _one_line(error)) from None
         finally:
             self._found.graph_breaks = _counter("graph_break").total()
-            if name in ("loading", "running eagerly"):  # the compiler's generated modules come later
-                self._found.sources |= sources.imported(self._suite_folder, self._callers_folder, culprits)
+
+
+def _two_steps(subject: Subject) -> _Steps:
+    """A kernel that overwrites a weight or keeps a stale buffer is right the first time."""
+    return [subject.outputs(), subject.outputs()]
 
 
 def _apply(configuration: Configuration) -> tuple[torch.device, str]:
@@ -108,8 +126,6 @@ def _apply(configuration: Configuration) -> tuple[torch.device, str]:
         torch.set_num_threads(configuration.threads)
     if configuration.backend == "inductor":
         _configure_inductor(configuration)
-    elif configuration.backend != UNCOMPILED:
-        torch.compile(backend=configuration.backend)(lambda: None)  # raises if there is no such backend
     device = torch.empty(0, device=configuration.device).device
     return device, getattr(torch.get_device_module(device), "get_device_name", str)(device)
 

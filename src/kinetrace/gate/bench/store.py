@@ -95,15 +95,17 @@ class Results:
                 require_same(dict([first, side]), problem, fix)
 
 
-def read(folders: Iterable[Path]) -> Results:
-    """At any depth, as downloaded artifacts come. A run that is found twice counts once."""
+def read(folders: Sequence[Path]) -> Results:
+    """At any depth, as downloaded artifacts come. A run that is found twice counts once, best in its place."""
     results = Results()
     runs: dict[tuple[str, str, tuple[str, str]], Run] = {}
-    for file in (file for folder in folders for file in _records_in(folder)):
+    for folder, file in [(root, file) for root in folders for file in _records_in(root)]:
         try:
             if file.name == RESULT:
                 result = _decode(file, Result)
-                runs.setdefault((result.run, result.suite, result.key), Run(file.parent, result))
+                key, run = (result.run, result.suite, result.key), Run(file.parent, result)
+                if key not in runs or (is_in_place(run, folder) and folder == folders[0]):
+                    runs[key] = run
             else:
                 results.shards[file] = _decode(file, ShardRecord)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, OSError) as error:
@@ -136,11 +138,19 @@ def draft(output: Path) -> Iterator[Path]:
 
 def keep(result: Result, drafted: Path, output: Path) -> Run:
     (drafted / RESULT).write_bytes(_encode(result))
-    folder = output / result.suite / result.configuration / quote(result.model, safe="+") / result.run
+    folder = _place(result, output)
     folder.parent.mkdir(parents=True, exist_ok=True)
     if folder.exists():  # a damaged copy
         shutil.rmtree(folder)
     return Run(drafted.rename(folder), result)
+
+
+def is_in_place(run: Run, output: Path) -> bool:
+    return run.folder.resolve() == _place(run.result, output).resolve()
+
+
+def table_file(output: Path, suite: str, configuration: str) -> Path:
+    return output / suite / f"{configuration}.csv"
 
 
 def write_shard(record: ShardRecord, output: Path) -> None:
@@ -153,8 +163,7 @@ def write_tables(output: Path) -> None:
     """The newest run of each model, in the CSV that PyTorch's own scripts check."""
     tables: dict[Path, dict[str, expectations.Row]] = defaultdict(dict)
     for result in (run.result for run in read([output]).runs):
-        table = tables[output / result.suite / f"{result.configuration}.csv"]
-        table[result.model] = result.row
+        tables[table_file(output, result.suite, result.configuration)][result.model] = result.row
     for file, rows in tables.items():
         expectations.write(rows, file)
 
@@ -167,7 +176,7 @@ def merge(folders: Iterable[Path], output: Path) -> Results:
         raise OptionError(f"there are no results in {', '.join(map(str, folders))}. Make some with `bench run`.")
     results.require_one_identity()
     for run in results.runs:
-        if not run.folder.resolve().is_relative_to((output / run.result.suite).resolve()):
+        if not is_in_place(run, output):
             with draft(output) as drafted:
                 for file in run.folder.iterdir():
                     if file.is_file() and not file.is_symlink():
@@ -177,6 +186,10 @@ def merge(folders: Iterable[Path], output: Path) -> Results:
         write_shard(record, output)
     write_tables(output)
     return results
+
+
+def _place(result: Result, output: Path) -> Path:
+    return output / result.suite / result.configuration / quote(result.model, safe="+") / result.run
 
 
 def _records_in(folder: Path) -> Iterator[Path]:

@@ -2,8 +2,10 @@
 
 import copy
 import random
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any
 
@@ -24,6 +26,7 @@ class Subject:
     forward: Callable[..., object]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    model: Model
     configuration: Configuration
     autocast: str | None
 
@@ -37,13 +40,19 @@ class Subject:
         args = () if isinstance(inputs, Mapping) else tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,)
         kwargs = dict(inputs) if isinstance(inputs, Mapping) else {}
         module.to(configuration.device).train(configuration.training)
-        subject = cls(module, module, args, kwargs, configuration, configuration.autocast)
+        subject = cls(module, module, args, kwargs, model, configuration, configuration.autocast)
         return subject._with_inputs(lambda tensor: tensor.to(configuration.device))
 
     def copy(self) -> "Subject":
         """A step may change buffers and inputs, and freezing takes the weights away."""
-        module = copy.deepcopy(self.module)
-        return replace(self, module=module, forward=module)._with_inputs(torch.clone)
+        try:
+            module, args, kwargs = copy.deepcopy((self.module, self.args, self.kwargs))
+        except Exception as error:
+            print(f"It cannot be copied ({error!r}), so its factory makes another.", file=sys.stderr)
+            if (another := self.make(self.model, self.configuration)).module is self.module:
+                raise
+            return another
+        return replace(self, module=module, forward=module, args=args, kwargs=kwargs)
 
     def without_autocast(self) -> "Subject":
         return replace(self.copy(), autocast=None)
@@ -68,23 +77,59 @@ class Subject:
             output = self.forward(*self.args, **self.kwargs)
         if is_training:
             self.module.zero_grad()
-            _loss(output).backward()
+            self._backward(output)
         if device.type != "cpu":
             torch.accelerator.synchronize(device)
         return output
 
     def outputs(self) -> accuracy.Outputs:
-        """Of one step, with the gradients if it trains."""
+        """Of one step, with the buffers and inputs that it changed, and the gradients if it trains."""
+        before = {path: tensor.clone() for path, tensor in self._state().items()}
         _seed()
         found = dict(accuracy.tensors(self.step()))
-        gradients = [weight.grad.to_dense().flatten() for weight in self.module.parameters() if weight.grad is not None]
-        if self.configuration.training and gradients:
-            # Together, since one that should be zero, as that of a bias before a norm, is all rounding error.
-            found["the gradient"] = torch.cat(gradients)
+        for path, tensor in self._state().items():
+            if path in before and not (tensor.dtype == before[path].dtype and tensor.equal(before[path])):
+                found[f"the change to {path}"] = tensor
+        for name, weight in self.module.named_parameters() if self.configuration.training else ():
+            if weight.requires_grad:
+                found[f"{accuracy.GRADIENT} of {name}"] = (
+                    torch.zeros_like(weight) if weight.grad is None else weight.grad
+                )
         return {path: tensor.detach().to_dense().to("cpu", copy=True) for path, tensor in found.items()}
 
+    def next_draw(self) -> float:
+        """Two steps that leave the same one have drawn the same random numbers."""
+        return float(torch.rand((), device=self.configuration.device))
+
+    def _state(self) -> accuracy.Outputs:
+        inputs = [*accuracy.tensors(self.args, "input"), *accuracy.tensors(self.kwargs, "input")]
+        return {
+            path: tensor
+            for path, tensor in (*self.module.named_buffers(), *inputs)
+            if type(tensor) is torch.Tensor and tensor.layout is torch.strided and not tensor.is_nested
+        }
+
+    def _backward(self, output: object) -> None:
+        """From random gradients. A loss such as the mean square is constant behind a norm, and would test nothing."""
+        parts = [tensor for _, tensor in accuracy.tensors(output) if tensor.requires_grad]
+        if not parts:
+            raise OptionError("no output needs a gradient, so there is nothing to train.")
+        keys = [(index, part.shape) for index, part in enumerate(parts)]
+        for key, part in zip(keys, parts, strict=True):
+            if key not in self._directions:
+                drawn = torch.randn(part.shape, generator=torch.Generator().manual_seed(1 + key[0]))
+                self._directions[key] = drawn.bfloat16().to(part)  # the same in every precision
+        torch.autograd.backward(parts, [self._directions[key] for key in keys])
+
+    @cached_property
+    def _directions(self) -> dict[tuple[int, torch.Size], torch.Tensor]:
+        return {}
+
     def _with_inputs(self, convert: Callable[[torch.Tensor], torch.Tensor]) -> "Subject":
-        args, kwargs = tree_map_only(torch.Tensor, lambda one: convert(one.detach()), (self.args, self.kwargs))
+        """A tensor that is given twice stays one: attention takes another path if `query is key`."""
+        inputs = (self.args, self.kwargs)
+        converted = {id(one): convert(one.detach()) for one in tree_leaves(inputs) if isinstance(one, torch.Tensor)}
+        args, kwargs = tree_map_only(torch.Tensor, lambda one: converted[id(one)], inputs)
         return replace(self, args=args, kwargs=kwargs)
 
     def _mark_batch(self) -> None:
@@ -95,13 +140,6 @@ class Subject:
         for tensor in inputs:
             if len(tensor) == len(inputs[0]):
                 torch._dynamo.mark_dynamic(tensor, 0)
-
-
-def _loss(output: object) -> torch.Tensor:
-    parts = [tensor for _, tensor in accuracy.tensors(output) if tensor.requires_grad]
-    if not parts:
-        raise OptionError("no output needs a gradient, so there is nothing to train.")
-    return torch.stack([part.to(torch.promote_types(part.dtype, torch.float)).square().mean() for part in parts]).sum()
 
 
 def _seed() -> None:

@@ -14,14 +14,12 @@ import torch
 from kinetrace.compat import profile
 from kinetrace.gate.bench.subject import Subject
 
-_WARM_STEPS = 2
 _ENOUGH_STEPS = 2000  # even if they take less than the configuration's seconds
 
 
 def median_step_ms(subject: Subject, traces: Path) -> float:
     configuration, times_s = subject.configuration, []
-    for _ in range(_WARM_STEPS):
-        subject.step()
+    subject.step()  # the last of the warm-up
     with profile(schedule=lambda _: torch.profiler.ProfilerAction.RECORD, record_shapes=True, output=traces) as prof:
         end_s = time.perf_counter() + configuration.seconds
         for count in itertools.count(1):

@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+from kinetrace.gate.bench import sources
 from kinetrace.gate.bench.exchange import Exchange
 
 _PR_SET_PDEATHSIG = 1
@@ -15,10 +16,11 @@ def main() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a runner that is killed cannot end it
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, chain=True)  # at the time limit: every thread's stack, and then the end
-    exchange, callers_folder = map(Path, sys.argv[1:])
+    exchange, callers_folder = Exchange(Path(sys.argv[1])), sys.argv[2]
     del sys.argv[1:]
+    sys.meta_path.insert(0, sources.Watcher(Path.cwd(), exchange.note_source))
 
     from kinetrace.gate.bench.stages import Stages  # imports torch, which may crash too
 
-    sys.path[:0] = [str(Path.cwd()), str(callers_folder)]
-    Stages(Exchange(exchange), callers_folder).run()
+    sys.path[:0] = [str(Path.cwd()), callers_folder]
+    Stages(exchange).run()
