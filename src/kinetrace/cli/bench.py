@@ -86,8 +86,8 @@ def check(
         raise OptionError("--json and --markdown exclude each other. Give one.")
     if fail_over_pct is not None and not baseline:
         raise OptionError("--fail-over has nothing to compare with. Give --baseline too.")
-    if baseline and any(folder.resolve() in baseline.resolve().parents for folder in folders):
-        raise OptionError(f"the baseline {baseline} lies among the results, and would count as both. Move it out.")
+    if baseline and any(_overlap(folder.resolve(), baseline.resolve()) for folder in folders):
+        raise OptionError(f"the baseline {baseline} overlaps the results, and a run would count as both. Part them.")
     check_size(fail_over_pct := FAIL_OVER_PCT if fail_over_pct is None else fail_over_pct)
     chosen = suite.read(suite_file)
     results = store.read_suite(chosen.name, folders, may_be_empty=True)
@@ -117,6 +117,10 @@ def _checked(build_id: str | None) -> str | None:
     if build_id is not None and not (build_id.strip() and build_id.isprintable()):
         raise OptionError(f"--build {build_id!r} names no build. Is its variable set?")
     return build_id
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def _print(lines: Iterable[str]) -> None:

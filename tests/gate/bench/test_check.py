@@ -49,7 +49,9 @@ def test_each_verdict_is_given_and_explained(bench, tmp_path, out):
         "lost,pass,0",
         "cut,pass,0",
     ]
-    chosen = write_suite(tmp_path, "good", "known", "broke", "mended", "moody", "lost", "new", expected=rows)
+    chosen = write_suite(
+        tmp_path, "good", "known", "broke", "mended", ("moody", "flaky = true"), "lost", "new", expected=rows
+    )
     for model, accuracy in [("good", "pass"), ("known", "crash"), ("mended", "pass"), ("new", "pass")]:
         add(out, chosen, model, accuracy)
     broke = add(out, chosen, "broke", "fail_to_run", reason="<b>|`\x1b[2J @all")
@@ -193,6 +195,44 @@ def test_a_baseline_that_cannot_serve_is_refused(bench, tmp_path, out):
         assert (status, message in error) == (2, True)
     assert bench("check", "s.toml", out / "s", "--baseline", "far")[2].split()[-5:-3] == ["baseline:", "Xeon"]
     assert bench("check", "s.toml", out / "s", "--baseline", "gpu")[2].split()[-3:] == ["A100", "results:", "H100"]
+
+
+@pytest.mark.parametrize("baseline", ["out", ".", "out/s"])
+def test_results_are_not_their_own_baseline(bench, tmp_path, out, baseline):
+    add(out, write_suite(tmp_path, "a", expected=["a,pass,0"]), "a", ops_ms=USUAL)
+    assert "would count as both" in bench("check", "s.toml", out, "--baseline", baseline)[2]
+
+
+def test_a_baseline_that_checks_little_does_not_pass_in_silence(bench, tmp_path, out):
+    chosen = write_suite(tmp_path, "a", expected=["a,pass,0"])
+    add(out, chosen, "a", ops_ms=USUAL)
+    shutil.copytree(out, tmp_path / "copy")
+    assert "these very runs of a" in check(bench, out, "--baseline", "copy")["notes"][0]
+    add_shard(tmp_path / "copy", 1, 2)
+    assert "lacks shard 2/2" in bench("check", "s.toml", out, "--baseline", "copy")[2]
+    add(tmp_path / "renamed", chosen, "a", ops_ms=USUAL, configuration="d")
+    assert "no steps of any model" in bench("check", "s.toml", out, "--baseline", "renamed")[2]
+
+
+def test_a_baselines_runs_from_before_an_edit_do_not_blur_it(bench, tmp_path, out):
+    chosen = write_suite(tmp_path, "a", expected=["a,pass,0"])
+    for ops_ms, digest in ((SLOWER, "1"), (SLOWER, "1"), (USUAL, "2")):
+        add(tmp_path / "base", chosen, "a", ops_ms=ops_ms, sources={"m.py": digest})
+    add(out, chosen, "a", ops_ms=SLOWER)
+    assert verdicts(check(bench, out, "--baseline", "base")) == {"a": "fail"}
+
+
+def test_a_result_that_took_longer_than_the_new_limit_is_missing(bench, tmp_path, out):
+    add(out, write_suite(tmp_path, ("a", "timeout_s = 2"), expected=["a,pass,0"]), "a", duration_s=3)
+    assert "has been lowered" in check(bench, out)["models"][0]["reason"]
+
+
+def test_an_update_says_what_it_cannot_make_pass(bench, tmp_path, out):
+    chosen = write_suite(tmp_path, "a", expected=["a,pass,0"])
+    for accuracy in ("pass", "fail_accuracy", "pass"):
+        add(out, chosen, "a", accuracy)
+    assert "a: its runs disagree" in bench("update", "s.toml", out)[1]
+    assert check(bench, out)["models"][0]["reason"].startswith("in 1 of 3 runs, fail_accuracy")
 
 
 def test_an_update_makes_the_check_pass_and_keeps_what_it_has_no_news_of(bench, tmp_path, out):

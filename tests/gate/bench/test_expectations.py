@@ -30,6 +30,7 @@ def test_pytorchs_file_is_written_back_byte_for_byte(tmp_path):
         pytest.param(FILLED.replace(",", "\t").encode("utf-16"), id="Unicode text"),
         pytest.param(FILLED.replace("\r\n", "\r").encode(), id="old Mac"),
         pytest.param(FILLED.replace("\r\n", ",,\r\n").encode(), id="empty columns"),
+        pytest.param(FILLED.replace("pass", "Pass").encode(), id="capitalised"),
         pytest.param(QUOTED.encode(), id="all quoted"),
         pytest.param(FILLED.replace(",", ";").replace(";12", ";12,00").encode(), id="decimal comma"),
         pytest.param(PYTORCHS.replace(",12", ",12.0").encode(), id="decimal point"),

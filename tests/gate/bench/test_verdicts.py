@@ -33,9 +33,11 @@ def test_one_run(expected, actual, right):
     assert verdict(expected, actual) == right
 
 
-def test_runs_that_disagree_are_flaky_only_if_one_is_as_expected():
-    assert verdict(("pass", 0), ("crash", 0), ("pass", 0)) == "flaky"
-    assert verdict(("pass", 0), ("pass", 0), ("pass", 1)) == "flaky"
+def test_runs_that_disagree_are_flaky_only_if_none_is_worse_or_the_model_is_marked():
+    assert verdict(("pass", 0), ("crash", 0), ("pass", 0)) == "fail"
+    assert verdict(("pass", 0), ("crash", 0), ("pass", 0), flaky=True) == "flaky"
+    assert verdict(("pass", 0), ("pass", 0), ("pass", 1)) == "fail"
+    assert verdict(("pass", 1), ("pass", 0), ("pass", 1)) == "flaky"
     assert verdict(("pass", 0), ("crash", 0), ("timeout", 0)) == "fail"
     assert verdict(("pass", 1), ("crash", 0), ("pass", 0)) == "fail"
 

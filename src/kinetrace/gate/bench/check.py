@@ -60,6 +60,8 @@ def check(
         show(f"checking {case.model_name}")
         checked = _as_expected(case, suite, results, expected[case.configuration_name].get(case.model_name))
         models.append(_as_fast(checked, baseline.runs_of(case), fail_over_pct) if baseline else checked)
+    if baseline and any(speed.timed(one.runs) for one in models) and not _shares_a_case(suite, baseline):
+        raise OptionError(f"the baseline has no steps of any model and configuration of {suite.path}. Make a new one.")
     models += [
         Checked(name, model, Verdict.MISSING, "it has an expected row, and the suite does not list it", row)
         for name, rows in expected.items()
@@ -69,6 +71,10 @@ def check(
     notes = [*results.damaged, *(_baseline_notes(models, baseline) if baseline else ())]
     before = baseline.identity if baseline else None
     return Report(suite, results.identity, before, models, results.missing_shards(), notes)
+
+
+def _shares_a_case(suite: Suite, baseline: Results) -> bool:
+    return any(speed.timed(baseline.runs_of(case)) for case in suite.cases)
 
 
 def _expected_rows(suite: Suite, configuration: str) -> dict[str, Row]:
@@ -90,7 +96,7 @@ def _as_expected(case: Case, suite: Suite, results: Results, expected: Row | Non
 
 def _as_fast(checked: Checked, baseline: list[Run], fail_over_pct: float) -> Checked:
     """A model that is allowed to be flaky, or to be wrong, is still not allowed to be slow."""
-    base, new = speed.timed(baseline), speed.timed(checked.runs)
+    base, new = speed.timed(speed.newest(baseline)), speed.timed(checked.runs)
     if not (base and new):
         return checked
     try:
@@ -109,9 +115,19 @@ def _failed(checked: Checked, reason: str) -> Checked:
 def _baseline_notes(models: list[Checked], baseline: Results) -> Iterator[str]:
     yield from baseline.damaged
     timed = {run.result.key for run in speed.timed(baseline.runs)}
-    if unpaired := [
-        one.model for one in models if speed.timed(one.runs) and (one.configuration, one.model) not in timed
-    ]:
-        yield f"The baseline has no steps of {', '.join(dict.fromkeys(unpaired))}, so their speed is not checked."
-    if redefined := [one.model for one in models if one.speed and one.speed.is_redefined]:
-        yield f"The suite defined {', '.join(dict.fromkeys(redefined))} differently when the baseline ran."
+    old_runs = {run.result.run for run in baseline.runs}
+    remarks: dict[str, Callable[[Checked], object]] = {
+        "The baseline has no steps of {}, so their speed is not checked.": (
+            lambda one: speed.timed(one.runs) and (one.configuration, one.model) not in timed
+        ),
+        "The baseline holds these very runs of {}, so their speed is not checked.": (
+            lambda one: one.speed and old_runs >= {run.result.run for run in one.runs}
+        ),
+        "The steps of {} were slower, but too few or too noisy to fail. Give both sides --runs 3.": (
+            lambda one: one.speed and one.speed.is_doubtful
+        ),
+        "The suite defined {} differently when the baseline ran.": lambda one: one.speed and one.speed.is_redefined,
+    }
+    for sentence, applies in remarks.items():
+        if names := dict.fromkeys(one.model for one in models if applies(one)):
+            yield sentence.format(", ".join(names))

@@ -44,7 +44,7 @@ def read(path: Path) -> dict[str, Row]:
         if name in rows:
             raise OptionError(f"{place} lists {name} again. Keep one of its rows.")
         remarks = {title: text for title, text in record.items() if text}
-        rows[name] = Row(accuracy, int(re.split(r"[.,]", breaks)[0]), remarks)
+        rows[name] = Row(accuracy.lower().replace("oom", "OOM"), int(re.split(r"[.,]", breaks)[0]), remarks)
     return rows
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kinetrace import formats
 from kinetrace.analysis import diff
+from kinetrace.errors import OptionError
 from kinetrace.gate.bench import identity
 from kinetrace.gate.bench.result import COMPILED
 from kinetrace.gate.bench.store import Results, Run
@@ -20,9 +21,16 @@ class Speed(NamedTuple):
     def is_slower(self) -> bool:
         return self.comparison.verdict == "regression"
 
+    @property
+    def is_doubtful(self) -> bool:
+        found = self.comparison
+        return found.verdict == "inconclusive" and found.change_pct >= found.fail_over_pct
+
 
 def require_comparable(baseline: Results, results: Results) -> None:
     """The builds may differ, since a baseline is there to compare two."""
+    if shards := ", ".join(map(str, baseline.missing_shards())):
+        raise OptionError(f"the baseline lacks shard {shards}, so a slowdown there would pass. Give a whole one.")
     problem, fix = "the baseline comes from another environment.", "Make a new one here."
     if baseline.identity and results.identity:
         sides = {"baseline": baseline.identity.environment, "results": results.identity.environment}
@@ -36,6 +44,15 @@ def require_comparable(baseline: Results, results: Results) -> None:
 
 def timed(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if run.result.accuracy in COMPILED]
+
+
+def newest(runs: Sequence[Run]) -> list[Run]:
+    """A folder that was merged into twice may also hold runs of the model as it was before an edit."""
+    return [run for run in runs if run.result.definition == runs[-1].result.definition and not _edited(run, runs[-1])]
+
+
+def _edited(one: Run, other: Run) -> bool:
+    return any(other.result.sources.get(name, digest) != digest for name, digest in one.result.sources.items())
 
 
 def compare(base: Sequence[Run], new: Sequence[Run], fail_over_pct: float) -> Speed:

@@ -31,6 +31,11 @@ def update(suite: Suite, results: Results) -> list[str]:
             expectations.write(rows, file)
         unrun = [model for model in suite.models if not current[name, model]]
         changes = [*_changes(before[name], rows), *(f"{model}: no current result, so left as it is" for model in unrun)]
+        changes += [
+            f"{model}: its runs disagree, so it fails until it has `flaky = true`"
+            for model, row in rows.items()
+            if _fails(current[name, model], row, suite.models[model].flaky)
+        ]
         lines += [f"{file}: {'unchanged' if rows == before[name] else 'updated'}", *(f"  {line}" for line in changes)]
 
     durations = {key: seconds for key, runs in current.items() if (seconds := _duration(runs, past.get(key)))}
@@ -41,11 +46,14 @@ def update(suite: Suite, results: Results) -> list[str]:
 
 
 def _row(runs: Sequence[Run], before: Row | None, is_flaky: bool) -> Row | None:
-    results = [run.result for run in runs]
-    if not results or (before and not verdicts.rule(results, before, is_flaky).verdict.fails_the_gate):
+    if not runs or (before and not _fails(runs, before, is_flaky)):
         return before
-    usual = statistics.mode(result.row for result in reversed(results))
+    usual = statistics.mode(run.result.row for run in reversed(runs))
     return replace(usual, remarks=before.remarks if before else {})
+
+
+def _fails(runs: Sequence[Run], row: Row, is_flaky: bool) -> bool:
+    return bool(runs) and verdicts.rule([run.result for run in runs], row, is_flaky).verdict.fails_the_gate
 
 
 def _duration(runs: Sequence[Run], past_s: float | None) -> float | None:

@@ -42,7 +42,9 @@ def rule(results: Sequence[Result], expected: Row | None, is_flaky: bool) -> Rul
         return rulings[-1]
     worst = next((ruling for ruling in surprises if ruling.verdict is Verdict.FAIL), surprises[-1])
     if len(surprises) < len(rulings):
-        return Ruling(Verdict.FLAKY, f"in {len(surprises)} of {len(rulings)} runs, {worst.reason}")
+        # More runs must not make the gate weaker: a race that is wrong only now and then is still wrong.
+        verdict = Verdict.FLAKY if is_flaky or worst.verdict is Verdict.IMPROVED else Verdict.FAIL
+        return Ruling(verdict, f"in {len(surprises)} of {len(rulings)} runs, {worst.reason}")
     return Ruling(Verdict.FLAKY, worst.reason) if is_flaky else worst
 
 
