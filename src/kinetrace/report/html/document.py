@@ -4,12 +4,13 @@ import base64
 import hashlib
 import re
 from collections.abc import Mapping
+from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from kinetrace.analysis import needs
@@ -23,35 +24,42 @@ _LONGEST_SENTENCE = 1500
 
 
 def render(texts: Mapping[str, Any], parts: Mapping[str, Part]) -> bytes:
-    plotly = _plotly()
+    plotly_notice, plotly = _plotly()
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     # Whatever a trace's names hold, the browser runs only this script and the blob that it makes, and fetches nothing.
     scripts = f"{_digest(script.encode())} blob:"
     policy = f"default-src 'none'; script-src {scripts}; style-src 'unsafe-inline'; img-src data: blob:"
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(prose=_prose, cut=cut)
-    page = environment.from_string(_asset("page.html")).render(
+    page = _template().render(
         **texts,
         needs=needs,
         version=version("kinetrace"),
         policy=policy,
         style="".join(_asset(f"{name}.css") for name in _STYLES),
         script=script,
-        plotly_notice=plotly[: plotly.find(b"*/") + 2].decode(),
-        parts={**parts, "plotly": packed(plotly)},
+        plotly_notice=plotly_notice,
+        parts={**parts, "plotly": plotly},
     )
     return page.encode(errors="backslashreplace")
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(prose=_prose, cut=cut)
+    return environment.from_string(_asset("page.html"))
 
 
 def _asset(name: str) -> str:
     return (_ASSETS / name).read_text(encoding="utf-8")
 
 
-def _plotly() -> bytes:
-    """Found without importing the package, of which only this file is used."""
+@cache
+def _plotly() -> tuple[str, Part]:
+    """Its licence notice and its code, found without importing the package, of which only this file is used."""
     spec = find_spec("plotly")
     if spec and spec.origin and (file := Path(spec.origin).parent / "package_data" / "plotly.min.js").is_file():
-        return file.read_bytes()
+        code = file.read_bytes()
+        return code[: code.find(b"*/") + 2].decode(), packed(code)
     raise UnavailableError("the report's charts need plotly.min.js, which is missing. Run: pip install plotly")
 
 
