@@ -8,9 +8,9 @@ from pathlib import Path
 from kinetrace.backends.options import Option
 from kinetrace.backends.protocol import Backend, Kind
 from kinetrace.errors import OptionError, UnavailableError
+from kinetrace.libraries.recorder import DEVICE_TYPES
 
 GROUP = "kinetrace.backends"
-DEVICE_TYPES = ("privateuse1", "cuda", "xpu", "mtia", "hpu")
 
 Name = str | os.PathLike[str]
 

@@ -9,18 +9,19 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEvent
 
 from kinetrace.compat.rows import Children, Rows
+from kinetrace.libraries.recorder import DEVICE_TYPES
 from kinetrace.model import Spans, device_work
 
 
 @cache
 def type_in_events(device_type: str) -> int:
     """Older releases of torch give an XPU's events the type CUDA, and refuse to sum those of its own."""
-    number = device_work.DEVICE_TYPES[device_type]
+    number = DEVICE_TYPES[device_type]
     probe = FunctionEvent(0, "", 0, 0, 1, use_device=device_type, device_type=DeviceType(number))
     with suppress(AssertionError):
         if probe.device_time_total:
             return number
-    return device_work.DEVICE_TYPES["cuda"]
+    return DEVICE_TYPES["cuda"]
 
 
 class DeviceColumns:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from kinetrace.formats import clocks, device_context
 from kinetrace.libraries.codec import ALLOCATION, Decoded
+from kinetrace.libraries.recorder import DEVICE_TYPES
 from kinetrace.model import COUNTER, OP, Gap, Lane, Meta, Spans, Trace, device_work
 from kinetrace.model.device_work import COPY, FILL, KERNEL, SYNC
 from kinetrace.model.spans import Mask
@@ -213,7 +214,7 @@ def _allocations(rows: Rows, lanes: _Lanes, meta: Meta) -> Rows:
     table = np.zeros(len(rows), ALLOCATION)
     table["time_ns"], table["address"], table["bytes"] = rows["start_ns"], rows["correlation"], size
     table["lane"], table["device_index"] = lanes.of(rows), rows["device"]
-    types = [device_work.DEVICE_TYPES.get(use.device_type, -1) for use in meta.backends]
+    types = [DEVICE_TYPES.get(use.device_type, -1) for use in meta.backends]
     table["device_type"] = np.array(types, np.int16)[rows["backend"]]
     table["total_allocated"] = size * counted
     table = _by_time(table[size != 0])

@@ -15,6 +15,7 @@ from typing import BinaryIO
 from kinetrace.libraries import native_folder
 
 LABEL, OP, PYTHON = range(3)
+DEVICE_TYPES = {"privateuse1": 20, "cuda": 1, "xpu": 12, "mtia": 19, "hpu": 15}  # a backend's, by PyTorch's numbers
 CAPTURE_SUFFIX = ".kcapture"
 FACT_PREFIX = "kinetrace."  # facts under it describe the process; the rest are the user's metadata
 SMALLEST_RING = 1 << 20

@@ -14,7 +14,6 @@ COLLECTIVE = "collective_comm"  # communication that is no kernel, as on Ascend
 WORK = (KERNEL, COPY, FILL, COLLECTIVE)
 PROJECTED_LABEL = "gpu_user_annotation"
 ON_DEVICE = (*WORK, SYNC, PROJECTED_LABEL)
-DEVICE_TYPES = {"cuda": 1, "xpu": 12, "hpu": 15, "mtia": 19, "privateuse1": 20}  # PyTorch's numbers
 PAUSED = "device collection was switched off"  # a Gap's reason
 
 CALL = re.compile(r"\w+_(runtime|driver)")

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from kinetrace.backends import Backend, Config, Kind, Option, Session, Sink, Workload, selection
-from kinetrace.backends.registry import DEVICE_TYPES
 from kinetrace.backends.sink import CaptureSink
 from kinetrace.errors import OptionError, UnavailableError
 from kinetrace.hooks import kineto
 from kinetrace.hooks.kineto.listener import Listener
+from kinetrace.libraries.recorder import DEVICE_TYPES
 
 # Kineto's names of activity types.
 _WORK = {"kernel": Kind.KERNEL, "gpu_memcpy": Kind.COPY, "gpu_memset": Kind.FILL}
