@@ -74,9 +74,15 @@ def callers(spans: Spans, members: Mask) -> NDArray[np.int32]:
 
 def launched_within(spans: Spans, members: Mask, launch: NDArray[np.int32]) -> NDArray[np.int32]:
     """Like `callers`, and also for what the calls launched."""
+    return _within(spans, members, launch, _owners(spans, launch))
+
+
+def _within(
+    spans: Spans, members: Mask, launch: NDArray[np.int32], owner: NDArray[np.int32] | None
+) -> NDArray[np.int32]:
     around = callers(spans, members)
     around = np.where(launch >= 0, around[launch], around)
-    if (owner := _owners(spans, launch)) is not None:
+    if owner is not None:
         within = np.where(
             members, np.arange(len(spans), dtype=np.int32), spans.enclosing(members & ~spans.flagged(ASYNC))
         )
@@ -93,4 +99,5 @@ def _owners(spans: Spans, launch: NDArray[np.int32]) -> NDArray[np.int32] | None
 
 def links(spans: Spans) -> Links:
     launch = launches(spans)
-    return Links(launch, *(launched_within(spans, spans.kind == kind, launch) for kind in (OP, LABEL)))
+    owner = _owners(spans, launch)
+    return Links(launch, *(_within(spans, spans.kind == kind, launch, owner) for kind in (OP, LABEL)))
