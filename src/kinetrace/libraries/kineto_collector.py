@@ -1,7 +1,6 @@
 """native/kineto/collector.cpp, from Python. Its calls release the GIL, since a stop can take seconds."""
 
 import ctypes
-import functools
 import os
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
@@ -11,20 +10,13 @@ from kinetrace.errors import UnavailableError
 from kinetrace.libraries import torch_build
 
 
+@torch_build.once
 def library() -> ctypes.CDLL:
-    """Raises UnavailableError with the cause and the fix. Either outcome holds for the rest of the process."""
-    outcome = _attempt()
-    if isinstance(outcome, str):
-        raise UnavailableError(outcome)
-    return outcome
-
-
-@functools.cache
-def _attempt() -> ctypes.CDLL | str:
+    """Raises UnavailableError with the cause and the fix."""
     try:
         loaded = ctypes.CDLL(str(torch_build.load("kineto/collector.cpp", "the device collector")[1]))
     except UnavailableError as error:
-        return f"this torch's Kineto cannot be driven: {error}"
+        raise UnavailableError(f"this torch's Kineto cannot be driven: {error}") from error
     signatures = {
         "start": (POINTER(c_char_p), POINTER(c_uint32), c_size_t, c_char_p, POINTER(c_void_p)),
         "stop": (c_void_p,),

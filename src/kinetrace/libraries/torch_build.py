@@ -1,9 +1,12 @@
 """Builds a library against the installed torch, whose C++ ABI changes with every release."""
 
 import ctypes
+import functools
 import platform
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 import torch
 
@@ -12,6 +15,28 @@ from kinetrace.libraries import cache, native_folder, recorder
 from kinetrace.messages import say
 
 OLDEST_TORCH, NEWEST_TORCH = (2, 9), (2, 14)
+
+Arguments = ParamSpec("Arguments")
+Library = TypeVar("Library")
+
+
+def once(loader: Callable[Arguments, Library]) -> Callable[Arguments, Library]:
+    """Like `functools.cache`, but an UnavailableError also holds for the rest of the process."""
+
+    @functools.cache
+    def attempt(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Library | str:
+        try:
+            return loader(*args, **kwargs)
+        except UnavailableError as error:
+            return str(error)
+
+    @functools.wraps(loader)
+    def remembered(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Library:
+        if isinstance(outcome := attempt(*args, **kwargs), str):  # type: ignore[arg-type]
+            raise UnavailableError(outcome)
+        return outcome
+
+    return remembered
 
 
 def load(source: str, title: str, *, retry: bool = False) -> tuple[ctypes.PyDLL, Path]:

@@ -2,7 +2,6 @@
 
 import ctypes
 import enum
-import functools
 from ctypes import c_bool, c_int, c_uint32, c_uint64
 from pathlib import Path
 from typing import NamedTuple
@@ -28,23 +27,16 @@ class TorchHook(NamedTuple):
     path: Path
 
 
+@torch_build.once
 def load(*, retry: bool = False) -> TorchHook:
-    """Raises UnavailableError with the cause and the fix. Either outcome holds for the rest of the process."""
-    outcome = _attempt(retry)
-    if isinstance(outcome, str):
-        raise UnavailableError(outcome)
-    return outcome
-
-
-@functools.cache
-def _attempt(retry: bool) -> TorchHook | str:
+    """Raises UnavailableError with the cause and the fix."""
+    library, path = torch_build.load("torch/hook.cpp", "the hook", retry=retry)
     try:
-        library, path = torch_build.load("torch/hook.cpp", "the hook", retry=retry)
         library.kt_torch_start.argtypes = (c_uint64, c_uint32)
         library.kt_torch_redirect.argtypes = (c_int, c_uint64)
         library.kt_torch_pause.argtypes = (c_int, c_bool)
         library.kt_torch_settle_state.argtypes = (c_bool,)
         library.kt_torch_links_backward.restype = c_bool
-    except (UnavailableError, AttributeError) as error:
-        return str(error)
+    except AttributeError as error:
+        raise UnavailableError(str(error)) from error
     return TorchHook(library, path)
