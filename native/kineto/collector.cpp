@@ -9,6 +9,7 @@
 #define HAS_PLUGIN_REGISTRY
 #endif
 
+#include "clocks.h"
 #include "records.h"
 #include "warnings.h"
 
@@ -21,13 +22,7 @@ namespace kinetrace {
 namespace {
 
 struct Reading {
-  int64_t before_ns = now(CLOCK_MONOTONIC), unix_ns = now(CLOCK_REALTIME), after_ns = now(CLOCK_MONOTONIC);
-
-  static int64_t now(clockid_t clock) {
-    timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec * int64_t{1'000'000'000} + time.tv_nsec;
-  }
+  int64_t before_ns = now_ns(CLOCK_MONOTONIC), unix_ns = now_ns(CLOCK_REALTIME), after_ns = now_ns(CLOCK_MONOTONIC);
 };
 
 // From one start of Kineto to its stop.

@@ -3,7 +3,6 @@
 
 #include <ITraceActivity.h>
 #include <sys/syscall.h>
-#include <time.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -13,6 +12,8 @@
 #include <mutex>
 #include <utility>
 #include <vector>
+
+#include "clocks.h"
 
 namespace kinetrace {
 
@@ -33,10 +34,9 @@ class Pushes {
       const std::lock_guard lock(mutex_);
       threads_.push_back(own);
     }
-    timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    const int64_t monotonic_ns = now_ns(CLOCK_MONOTONIC);
     const std::lock_guard lock(own->mutex);
-    own->marks.push_back({now.tv_sec * 1'000'000'000 + now.tv_nsec, static_cast<int32_t>(id), what});
+    own->marks.push_back({monotonic_ns, static_cast<int32_t>(id), what});
   } catch (const std::bad_alloc&) {
   }
 
