@@ -84,6 +84,7 @@ else()
 
   enable_testing()
   add_custom_target(native_tests)
+  add_dependencies(native_tests record_example)
   foreach(subject recorder ring codec json sink)
     add_library(${subject}_test OBJECT tests/${subject}_test.cpp)
     target_link_libraries(${subject}_test PRIVATE kinetrace_codec)
