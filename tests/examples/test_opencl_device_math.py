@@ -1,12 +1,13 @@
-"""The example OpenCL device computes what the CPU does. Each test is a process, since a device cannot be removed."""
+"""The example OpenCL device computes what the CPU does. It is in another process, since a device cannot be removed."""
 
 import sys
-import textwrap
 
 import pytest
 from commands import ROOT, run, script
 from needs import need_pyopencl
+from record.control.jobs import job
 
+EXAMPLE = {"PYTHONPATH": ROOT / "examples/opencl_device"}
 PRELUDE = """
 import device, torch
 from torch import nn
@@ -34,13 +35,12 @@ def opencl():
     need_pyopencl()
 
 
-@pytest.fixture
-def check(tmp_path):
-    def check(source):
-        job = script(tmp_path, PRELUDE + textwrap.dedent(source))
-        run(sys.executable, job, env={"PYTHONPATH": ROOT / "examples/opencl_device"})
-
-    return check
+@pytest.fixture(scope="module")
+def check(tmp_path_factory):
+    with job(tmp_path_factory.mktemp("device"), env=EXAMPLE) as prompt:
+        prompt.do(PRELUDE)
+        yield prompt.do
+        assert prompt.end() == 0, prompt.stderr
 
 
 def test_training_matches_the_cpu(check):
@@ -116,11 +116,12 @@ def test_what_is_unsupported_is_refused(check):
     """)
 
 
-def test_exit_is_clean_straight_after_backward(check):
-    check("""
-        import sys
+def test_exit_is_clean_straight_after_backward(tmp_path):
+    source = """
+        import sys, device, torch
 
         sys.setswitchinterval(5)  # autograd's thread gets the GIL only if it is given up
         x = torch.ones(256, 256, device="opencl", requires_grad=True)
         (x @ x).sum().backward()
-    """)
+    """
+    run(sys.executable, script(tmp_path, source), env=EXAMPLE)

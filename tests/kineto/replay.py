@@ -1,10 +1,11 @@
 """Plays the device and runtime events of a trace through the stand-in plugin, as the vendor's collector gave them.
 
-Arguments: the trace, torch's name for its device, and the output folder.
+The argument is a JSON list. Each entry has a trace, torch's name for its device, and the output folder.
 """
 
 import gzip
 import json
+import multiprocessing
 import os
 import sys
 import time
@@ -25,7 +26,7 @@ def events_of(path):
     return json.loads(json.dumps(document.get("deviceProperties", []), default=float)), events
 
 
-def main(path, device, output):
+def replay(path, device, output):
     import standin
     import torch
 
@@ -52,4 +53,9 @@ def main(path, device, output):
 if __name__ == "__main__":
     import torch  # noqa: F401  it loads the stand-in, which must not be the one to import it
 
-    main(*sys.argv[1:])
+    forks = [multiprocessing.get_context("fork").Process(target=replay, args=one) for one in json.loads(sys.argv[1])]
+    for fork in forks:
+        fork.start()
+    for fork in forks:
+        fork.join()
+    assert [fork.exitcode for fork in forks] == [0] * len(forks)

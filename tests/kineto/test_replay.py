@@ -21,15 +21,26 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("name", "device"), CASES.items())
-def test_counts_totals_and_metadata_come_out_as_they_went_in(standin, tmp_path, name, device):
-    path = ROOT / "tests" / "data" / f"{name}.json"
-    if not path.exists():
+def path_of(name):
+    own = ROOT / "tests" / "data" / f"{name}.json"
+    return own if own.exists() else TRACES / f"{name}.json.gz"
+
+
+@pytest.fixture(scope="module")
+def replayed(standin, tmp_path_factory):
+    """It holds a folder for each case."""
+    folder = tmp_path_factory.mktemp("replayed")
+    cases = [(str(path_of(name)), device, name) for name, device in CASES.items() if path_of(name).exists()]
+    run(sys.executable, Path(__file__).with_name("replay.py"), json.dumps(cases), env=standin, cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_counts_totals_and_metadata_come_out_as_they_went_in(replayed, name):
+    if not path_of(name).exists():
         need_traces()
-        path = TRACES / f"{name}.json.gz"
-    run(sys.executable, Path(__file__).with_name("replay.py"), path, device, tmp_path, env=standin)
-    properties, given = events_of(str(path))
-    loaded = kinetrace.load(tmp_path)
+    properties, given = events_of(str(path_of(name)))
+    loaded = kinetrace.load(replayed / name)
     lanes = {lane["lane"]: lane for lane in loaded.lanes.to_dicts()}
     found = loaded.events.to_dicts()
 
