@@ -1,3 +1,4 @@
+import gc
 import os
 from unittest import mock
 
@@ -24,6 +25,13 @@ _LONG = ("test_install.py", "test_backend.py", "test_handover.py", "test_childre
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.name not in _LONG)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _small_heap():
+    """What earlier files have imported stays for good, so the garbage collector need not search it again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="module")
