@@ -5,19 +5,22 @@ import os
 import subprocess
 import sys
 import textwrap
+from functools import partial
 from pathlib import Path
+
+import forked
 
 ROOT = Path(__file__).parents[1]
 KINETRACE = (sys.executable, "-m", "kinetrace")
+# For a job that has no optimizer and compiles nothing. Else torch.profiler takes seconds to import one setting.
+NO_INDUCTOR = "import torch; torch._lazy_modules.discard('_inductor')"
+_complete = partial(subprocess.run, capture_output=True, text=True, errors="replace")
 
 
-def run(*command, status=0, env=None, cwd=None, timeout=300):
+def run(*command, status=0, env=None, cwd=None, timeout=300, complete=_complete):
     """`env` is added to this process's environment. `status=None` accepts any."""
-    result = subprocess.run(
+    result = complete(
         [str(word) for word in command],
-        capture_output=True,
-        text=True,
-        errors="replace",
         env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
         cwd=cwd,
         timeout=timeout,
@@ -30,6 +33,10 @@ def kinetrace(*words, **options):
     return run(*KINETRACE, *words, **options)
 
 
+def forked_kinetrace(*words, **options):
+    return run(*words, complete=forked.complete, **options)
+
+
 def script(folder, source, name="job.py"):
     path = Path(folder, name)
     path.write_text(textwrap.dedent(source))
@@ -37,7 +44,7 @@ def script(folder, source, name="job.py"):
 
 
 def summary(path):
-    return json.loads(kinetrace("summary", path, "--json").stdout)
+    return json.loads(forked_kinetrace("summary", path, "--json").stdout)
 
 
 def counts(process):

@@ -6,7 +6,7 @@ import sys
 import polars as pl
 import pytest
 from builders import command_line
-from commands import run, script
+from commands import NO_INDUCTOR, run, script
 from jobs import MS, rank_trace, timeline
 from needs import TRACES, need_traces
 
@@ -48,7 +48,7 @@ dist.destroy_process_group()
 @pytest.fixture(scope="module")
 def gloo_job(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gloo")
-    script(folder, JOB)
+    script(folder, NO_INDUCTOR + JOB)
     both = 'RANK=0 "$0" job.py & RANK=1 "$0" job.py && wait $!'
     run("sh", "-c", both, sys.executable, cwd=folder, env={"GLOO_SOCKET_IFNAME": "lo"})
     return folder

@@ -13,10 +13,14 @@ from kinetrace.model import device_work
 from kinetrace.record.options import TIMEOUT_VARIABLE
 
 
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return with_entry_points(tmp_path_factory.mktemp("site"), toy="toy_backend.backend:Toy")
+
+
 @pytest.fixture
-def toy(tmp_path):
-    environment = with_entry_points(tmp_path, toy="toy_backend.backend:Toy")
-    return lambda source, env={}, **options: record(tmp_path, source, "--backend=toy", env=environment | env, **options)
+def toy(installed, tmp_path):
+    return lambda source, env={}, **options: record(tmp_path, source, "--backend=toy", env=installed | env, **options)
 
 
 def by_role(run):

@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 from builders import Span, build, command_line, content, crossings, label, spans_of, strict_json
-from commands import kinetrace, script
+from commands import forked_kinetrace, kinetrace, script
 from needs import TRACES, need_traces
 from pftraces import read_pftrace
 
@@ -42,7 +42,7 @@ def recording(request, tmp_path_factory):
     folder, killed = tmp_path_factory.mktemp(request.param), request.param == "killed"
     job = script(folder, JOB)
     options = {"status": 137, "env": {"KILL": 1}} if killed else {}
-    kinetrace("run", "-o", folder / "run", "--shapes", "--memory", "--stacks", job, **options)
+    forked_kinetrace("run", "-o", folder / "run", "--shapes", "--memory", "--stacks", job, **options)
     kinetrace("convert", folder / "run", "-o", export := folder / "trace.json.gz")
     return folder / "run", export, strict_json(gzip.decompress(export.read_bytes()))["traceEvents"], killed
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from commands import KINETRACE, counts, kinetrace, run, script, summary
+from commands import KINETRACE, counts, forked_kinetrace, run, script, summary
 from launch.runs import launch, names, record
 
 ARGUMENTS = ["-o", "theirs", "--shapes", "--help", "--", "-m", "", "a b"]
@@ -84,7 +84,7 @@ def test_the_exit_status_is_kept(tmp_path, ending, status):
 )
 def test_bad_usage_is_one_line_and_status_2(tmp_path, words, cause):
     script(tmp_path, "print('ran')")
-    result = kinetrace("run", *words, status=2, cwd=tmp_path)
+    result = forked_kinetrace("run", *words, status=2, cwd=tmp_path)
     (line,) = result.stderr.splitlines()
     assert line.startswith("kinetrace: ")
     assert cause in line

@@ -11,6 +11,7 @@ from torch._C._profiler import _ExperimentalConfig, _RecordFunctionFast
 from torch.autograd import profiler, profiler_legacy
 from torch.profiler import ProfilerActivity, profile, record_function, schedule
 
+torch._lazy_modules.discard("_inductor")  # or torch.profiler takes seconds to import it, for one setting
 x = torch.ones(2)
 
 

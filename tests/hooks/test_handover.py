@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from commands import run
+from commands import NO_INDUCTOR, run
 from launch.runs import launch, names, record, rows, without_hook
 
 from kinetrace.model import OPEN
@@ -56,7 +56,8 @@ def test_a_gap_covers_the_time_of_the_jobs_profiler(shared):
 
 
 def test_ranges_stay_whole_across_starts_stops_and_warm_ups(tmp_path):
-    source = """
+    source = f"""
+        {NO_INDUCTOR}
         import os, torch
         from torch._C._profiler import _RecordFunctionFast
         from torch.profiler import profile, schedule

@@ -2,7 +2,7 @@ import json
 import sys
 
 import pytest
-from commands import ROOT, kinetrace, run, script
+from commands import NO_INDUCTOR, ROOT, forked_kinetrace, run, script, summary
 from launch.runs import args, names, record, rows, without_hook
 
 from kinetrace.gate.backend.results import CHECKS
@@ -23,7 +23,7 @@ def printed(tmp_path, standin, source):
 
 
 def test_it_passes_the_conformance_suite_with_live_launches(standin):
-    checks = json.loads(kinetrace("verify", "backend", "pytorch", "--json", env=standin).stdout)["checks"]
+    checks = json.loads(forked_kinetrace("verify", "backend", "pytorch", "--json", env=standin).stdout)["checks"]
     assert {check["check"]: check["status"] for check in checks} == dict.fromkeys(CHECKS, "pass") | {"drops": "skip"}
 
 
@@ -180,8 +180,8 @@ def test_a_launcher_never_starts_it_and_none_switches_it_off(standin, tmp_path):
     torchrun = (sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", job)
     for flags, expected in (((), {"launcher": 0, "main": 1}), (("--backend", "none"), {"launcher": 0, "main": 0})):
         folder = tmp_path / str(len(flags))
-        kinetrace("run", "-o", folder, *flags, "--", *torchrun, env=standin)
-        processes = json.loads(kinetrace("summary", folder, "--json").stdout)["processes"]
+        forked_kinetrace("run", "-o", folder, *flags, "--", *torchrun, env=standin)
+        processes = summary(folder)["processes"]
         assert {process["role"]: len(process["backends"]) for process in processes} == expected
 
 
@@ -272,7 +272,8 @@ def test_a_collectives_kernel_carries_its_size_and_group(standin, tmp_path):
 
 
 def test_the_jobs_own_profiler_gets_kineto_and_gives_it_back(standin, tmp_path):
-    source = """
+    source = f"""
+        {NO_INDUCTOR}
         torch.empty(4, device="standin")
         with kinetrace.profile():
             standin.launch("before")
@@ -293,7 +294,7 @@ def test_the_jobs_own_profiler_gets_kineto_and_gives_it_back(standin, tmp_path):
 def test_kernel_by_kernel_it_has_what_stock_has(standin):
     compare = "from gpu.comparison import *; x = torch.empty(4, device='standin'); print(compare(x.neg_, linked=False))"
     env = standin | {"PYTHONPATH": f"{standin['PYTHONPATH']}:{ROOT / 'tests'}"}
-    assert run(sys.executable, "-c", compare, env=env).stdout == "3\n"
+    assert run(sys.executable, "-c", f"{NO_INDUCTOR}; {compare}", env=env).stdout == "3\n"
 
 
 def test_with_no_compiler_it_says_so_and_the_ops_are_kept(standin, tmp_path):
@@ -321,5 +322,5 @@ def test_with_no_compiler_an_exec_that_loses_the_ops_is_not_called_complete(stan
 
 
 def test_without_an_accelerator_it_is_unavailable():
-    text = kinetrace("run", "--backend", "pytorch", "--", "true", status=2).stderr
+    text = forked_kinetrace("run", "--backend", "pytorch", "--", "true", status=2).stderr
     assert "has no accelerator" in text or "no cuda device is present" in text

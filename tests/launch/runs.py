@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from commands import KINETRACE, kinetrace, script
+from commands import KINETRACE, forked_kinetrace, script
 
 from kinetrace import formats
 from kinetrace.model import samples
@@ -38,7 +38,7 @@ class Run:
         return [trace for trace in self.traces if names(trace)[name]]
 
 
-def launch(folder, *words, **options):
+def launch(folder, *words, kinetrace=forked_kinetrace, **options):
     result = kinetrace("run", "-o", folder / "out", *words, **{"cwd": folder, **options})
     return Run(folder / "out", result.stdout, result.stderr)
 

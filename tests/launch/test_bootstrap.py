@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from commands import run, script
+from commands import kinetrace, run, script
 from launch.runs import launch, names, record, without_hook
 
 
@@ -16,7 +16,7 @@ def test_an_existing_sitecustomize_still_runs_and_the_path_is_as_it_was(tmp_path
     job = script(tmp_path, "import sitecustomize, sys; print(sitecustomize.OWNER, sys.path)")
     env = {"PYTHONPATH": tmp_path / "site"}
     alone = run(sys.executable, job, env=env).stdout
-    done = launch(tmp_path, job, env=env)
+    done = launch(tmp_path, job, env=env, kinetrace=kinetrace)
     assert done.stdout == "customised\n" + alone  # the launcher is a Python process too
     assert done.main.meta.complete
 

@@ -24,6 +24,7 @@ from kinetrace.backends import Kind
 
 def setup():
     global toy, library
+    torch._lazy_modules.discard("_inductor")  # or torch.profiler takes seconds to import it, for one setting
     kinetrace.attach("toy")
     kinetrace.attach("toy")
     toy, library = backends.load("toy"), torch.library.Library("toy", "DEF")

@@ -4,8 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from commands import ROOT, counts, kinetrace, run, script, summary
+from commands import NO_INDUCTOR, ROOT, counts, run, script, summary
 from compat.attach import scenes
+from launch.runs import record
 from libraries.compilers import failing
 from needs import need_opencl
 
@@ -97,14 +98,14 @@ def test_it_works_under_kinetrace_run(installed, tmp_path):
         scenes.kernels_count_for_the_innermost_op_or_label()
         scenes.run()
     """
-    kinetrace("run", "-o", tmp_path / "out", "--backend", "toy", script(tmp_path, source), env=installed, cwd=tmp_path)
-    (process,) = summary(tmp_path / "out")["processes"]
+    (process,) = summary(record(tmp_path, source, "--backend", "toy", env=installed).folder)["processes"]
     assert counts(process)["toy::run"] == 3
     assert {kernel["name"]: kernel["count"] for kernel in process["kernels"]} == {"work": 3, "stray": 1, "bare": 1}
 
 
 def test_a_failed_build_raises_and_leaves_torch_as_it_was(installed, tmp_path):
-    source = """
+    source = f"""
+        {NO_INDUCTOR}
         import pytest, torch, kinetrace
 
         with pytest.raises(RuntimeError, match="could not build it"):

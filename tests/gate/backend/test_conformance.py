@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from commands import kinetrace, run, script
+from commands import forked_kinetrace, run, script
 from gate.backend import broken_backends
 from needs import TWO_DEVICES, need_opencl
 
@@ -62,7 +62,7 @@ print(json.dumps({{name: _apart(partial(_check, name, check), 60) for check, nam
 
 
 def verify(*words, **options):
-    return kinetrace("verify", "backend", *words, **options)
+    return forked_kinetrace("verify", "backend", *words, **options)
 
 
 def statuses(result):

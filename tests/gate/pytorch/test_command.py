@@ -8,9 +8,10 @@ from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-from commands import KINETRACE, kinetrace, run, script
+from commands import KINETRACE, NO_INDUCTOR, forked_kinetrace, run, script
 
-MIXED = """
+MIXED = f"""
+    {NO_INDUCTOR}
     import os, signal
     import pytest, torch
     from torch.autograd import profiler_legacy
@@ -62,7 +63,7 @@ MIXED = """
 
 
 def verify(*words, **options):
-    return kinetrace("verify", "pytorch", *words, **options)
+    return forked_kinetrace("verify", "pytorch", *words, **options)
 
 
 @pytest.fixture(scope="module")

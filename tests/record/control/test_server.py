@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from commands import KINETRACE, kinetrace, script
+from commands import KINETRACE, forked_kinetrace, script
 from record.control.jobs import Client, capture, job, read, until
 
 from kinetrace.cli.capture import capture as capture_verb
@@ -106,7 +106,7 @@ def test_what_cannot_be_captured_is_explained(idle, tmp_path, name, options, mes
 
 
 def test_a_process_that_is_not_listening_is_told_how_to(fresh, tmp_path):
-    said = kinetrace("capture", fresh.process.pid, "-o", tmp_path / "a.json", status=2).stderr
+    said = forked_kinetrace("capture", fresh.process.pid, "-o", tmp_path / "a.json", status=2).stderr
     assert all(words in said for words in ("is not listening", "--paused", "kinetrace.listen()"))
     fresh.end()
     with pytest.raises(KinetraceError, match="there is no process"):
@@ -239,4 +239,4 @@ def test_a_paused_run_gives_no_backend_a_way_to_record_by_itself(tmp_path):
     ("flags", "message"), [(["--paused", "--keep", "8MB"], "Give one"), (["--no-step", "5"], "Add --keep")]
 )
 def test_run_refuses_flags_that_do_not_go_together(tmp_path, flags, message):
-    assert message in kinetrace("run", *flags, "--", "true", status=2, cwd=tmp_path).stderr
+    assert message in forked_kinetrace("run", *flags, "--", "true", status=2, cwd=tmp_path).stderr

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
-from commands import KINETRACE, kinetrace, script
+from commands import KINETRACE, forked_kinetrace, script
 from dynolog_daemon import ACTIVITIES, PATIENCE_S, Daemon, message, private_folder
 
 JOB_ID = 77
@@ -231,4 +231,7 @@ def test_capture_takes_the_same_keys_from_a_file(fleet):
 )
 def test_capture_refuses_a_bad_file_before_it_asks_the_job(tmp_path, text, flags, words):
     (tmp_path / "keys.conf").write_text(text)
-    assert words in kinetrace("capture", os.getpid(), "--config", "keys.conf", *flags, status=2, cwd=tmp_path).stderr
+    assert (
+        words
+        in forked_kinetrace("capture", os.getpid(), "--config", "keys.conf", *flags, status=2, cwd=tmp_path).stderr
+    )
