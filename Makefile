@@ -51,7 +51,7 @@ SANITIZE_thread := thread
 ctest-%: export PATH := $(abspath $(TOOLS)/bin):$(PATH)
 ctest-%: $(TOOLS)/.installed
 	cmake -S native -B build/$* -G Ninja -DKINETRACE_SANITIZE=$(SANITIZE_$*) --log-level=WARNING
-	cmake --build build/$* --target native_tests
+	MAKEFLAGS= cmake --build build/$* --target native_tests
 	ctest --test-dir build/$* --output-on-failure
 
 clean:
