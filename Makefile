@@ -48,10 +48,11 @@ sanitize: ctest-thread ctest-address
 
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
+# Ninja cannot open make's job server. The build yields to a pip beside it, for which more is waiting.
 ctest-%: export PATH := $(abspath $(TOOLS)/bin):$(PATH)
 ctest-%: $(TOOLS)/.installed
 	cmake -S native -B build/$* -G Ninja -DKINETRACE_SANITIZE=$(SANITIZE_$*) --log-level=WARNING
-	MAKEFLAGS= cmake --build build/$* --target native_tests
+	MAKEFLAGS= nice cmake --build build/$* --target native_tests
 	ctest --test-dir build/$* --output-on-failure
 
 clean:
