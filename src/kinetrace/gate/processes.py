@@ -14,10 +14,22 @@ from typing import Any
 def process_group(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options) as process:
         try:
-            yield process
+            with _guard(process.pid):
+                yield process
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def _guard(group: int) -> Iterator[None]:
+    """Ends the group if we are killed outright, since that closes the pipe that it waits on."""
+    command = ("/bin/sh", "-c", f"read _; kill -s KILL -- -{group}")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True) as guard:
+        try:
+            yield
+        finally:
+            guard.kill()
 
 
 def unwind_on_signals() -> None:

@@ -146,6 +146,15 @@ def test_a_mismatch_is_refused_with_both_sides(bench, tmp_path, fields, sides, w
     assert [one.split(": ")[1].strip(), two.split(": ")[1].strip()] == sides[1:]
 
 
+@pytest.mark.parametrize("verb", ["check", "update"])
+def test_shards_from_different_versions_of_a_file_are_refused_where_it_is_not_at_hand(bench, tmp_path, verb):
+    chosen = write_suite(tmp_path, "a", "b", expected=["a,pass,0", "b,pass,0"])
+    add(tmp_path / "one", chosen, "a", sources={"m.py": "old"})
+    add(tmp_path / "two", chosen, "b", sources={"m.py": "new"})
+    status, _, error = bench(verb, "s.toml", "one", "two")
+    assert (status, error.split()[-5::2]) == (2, ["m.py", "old", "new"])
+
+
 def test_results_of_another_build_than_the_one_named_are_refused(bench, tmp_path, out):
     add(out, write_suite(tmp_path, "a", expected=["a,pass,0"]), "a")
     assert check(bench, out, "--build", "b1")["ok"]

@@ -60,7 +60,7 @@ def test_other_columns_survive_in_any_order_and_encoding(tmp_path):
         (b"PK\x03\x04\x00\xff\x00", "e.csv"),
         (f"{PYTORCHS}b,pass".encode(), "line 14 needs"),
         (f"{PYTORCHS}b,pass,-1".encode(), "line 14 needs"),
-        (f"{PYTORCHS}b,pass,1.5".encode(), "line 14 needs"),
+        (f"{PYTORCHS}b,pass,1.5".encode(), "line 14 needs.* has 'b', 'pass' and '1.5'"),
         (f"{PYTORCHS}<<<<<<< HEAD".encode(), "line 14 needs"),
         (f"{PYTORCHS}b,pass,1,2".encode(), "line 14 has 4 cells"),
         (f"{PYTORCHS}Bert,pass,0".encode(), "line 14 lists Bert again"),

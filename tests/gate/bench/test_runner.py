@@ -140,6 +140,19 @@ def test_any_setting_of_the_compiler_is_part_of_the_environment_but_no_place_is(
     assert identity.current(None).environment.keys() & set(names) == {"TORCHDYNAMO_SUPPRESS_ERRORS"}
 
 
+def test_a_runner_that_is_killed_outright_leaves_no_process(bench, monkeypatch, tmp_path):
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first" / "torch.py").write_text("import os; os.system('echo $PPID $$ > a; mv a pids; exec sleep 600')")
+    monkeypatch.setenv("PYTHONPATH", "first")
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    write_suite(a=faulty("none"))
+    with subprocess.Popen([*KINETRACE, "bench", "run", "s.toml", "-o", "out"]) as runner:
+        eventually((tmp_path / "pids").exists)
+        runner.kill()
+    eventually(lambda: all(map(has_ended, (tmp_path / "pids").read_text().split())))
+    assert results() == {}
+
+
 def test_an_interrupted_model_leaves_no_result_and_no_process(bench, tmp_path):
     write_suite(stuck=f'factory = "models:hanging"\nargs.pids = "{tmp_path}/pids"')
     with subprocess.Popen([*KINETRACE, "bench", "run", "s.toml", "-o", "out"]) as runner:

@@ -53,6 +53,7 @@ def check(
     suite: Suite, results: Results, baseline: Results | None, fail_over_pct: float, show: Callable[[str], object]
 ) -> Report:
     expected = {name: _expected_rows(suite, name) for name in suite.configurations}
+    results.require_one_source(suite)
     if baseline:
         speed.require_comparable(baseline, results)
     models = []
@@ -102,14 +103,14 @@ def _as_fast(checked: Checked, baseline: list[Run], fail_over_pct: float) -> Che
     try:
         compared = speed.compare(base, new, fail_over_pct)
     except (TraceError, OSError) as error:
-        return _failed(checked, f"its speed cannot be compared: {error}")
+        return _failed(checked, f"Its speed cannot be compared: {error}")
     checked = replace(checked, speed=compared)
     return _failed(checked, compared.comparison.reason) if compared.is_slower else checked
 
 
 def _failed(checked: Checked, reason: str) -> Checked:
-    earlier = [checked.reason] if checked.verdict.fails_the_gate else []
-    return replace(checked, verdict=Verdict.FAIL, reason="; ".join([*earlier, reason]))
+    earlier = [checked.reason.rstrip(".")] if checked.verdict.fails_the_gate else []
+    return replace(checked, verdict=Verdict.FAIL, reason=". ".join([*earlier, reason]))
 
 
 def _baseline_notes(models: list[Checked], baseline: Results) -> Iterator[str]:

@@ -40,7 +40,8 @@ def read(path: Path) -> dict[str, Row]:
         record = dict(zip(_distinct(header), cells, strict=False))
         name, accuracy, breaks = (record.pop(column, "") for column in COLUMNS)
         if not (name and accuracy and re.fullmatch(r"[0-9]{1,9}([.,]0{1,2})?", breaks)):
-            raise OptionError(f"{place} needs a name, an accuracy and a whole number of graph breaks.")
+            found = f"{name!r:.80}, {accuracy!r:.80} and {breaks!r:.80}"
+            raise OptionError(f"{place} needs a name, an accuracy and a whole number of graph breaks, and has {found}.")
         if name in rows:
             raise OptionError(f"{place} lists {name} again. Keep one of its rows.")
         remarks = {title: text for title, text in record.items() if text}

@@ -27,7 +27,7 @@ from kinetrace.formats.versions import check_version
 from kinetrace.gate.bench import expectations
 from kinetrace.gate.bench.identity import Identity, require_same
 from kinetrace.gate.bench.result import SCHEMA, Result, ShardRecord
-from kinetrace.gate.bench.suite import Case
+from kinetrace.gate.bench.suite import Case, Suite
 from kinetrace.gate.shard import Shard
 
 RESULT, LOG, TRACE = "result.json", "log.txt", "trace.ktrace"
@@ -93,6 +93,16 @@ class Results:
             side = (str(run.folder), {"device": str(run.result.device)})
             if (first := devices.setdefault((run.result.suite, run.result.configuration), side)) is not side:
                 require_same(dict([first, side]), problem, fix)
+
+    def require_one_source(self, suite: Suite) -> None:
+        """Where a file is at hand, a run of another version of it is not current. Where it is not, this finds it."""
+        problem, fix = "the results come from different versions of a file.", "Run them again with one."
+        first: dict[str, tuple[str, dict[str, str]]] = {}
+        for run in (run for case in suite.cases for run in self.current(case, suite.folder)):
+            for name, digest in run.result.sources.items():
+                side = (str(run.folder), {name: digest})
+                if first.setdefault(name, side)[1] != side[1]:
+                    require_same(dict([first[name], side]), problem, fix)
 
 
 def read(folders: Sequence[Path]) -> Results:

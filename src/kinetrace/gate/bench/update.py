@@ -17,6 +17,7 @@ def update(suite: Suite, results: Results) -> list[str]:
     """Returns a line for each change. All is read before anything is written, so bad input changes nothing."""
     files = {name: suite.expected_file(name) for name in suite.configurations}
     before = {name: expectations.read(file) if file.exists() else {} for name, file in files.items()}
+    results.require_one_source(suite)
     past = balance.read_durations(suite)
     current = {case.key: results.current(case, suite.folder) for case in suite.cases}
 
