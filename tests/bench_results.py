@@ -30,12 +30,12 @@ def result(model="a", accuracy="pass", graph_breaks=0, **fields):
     return Result(model=model, accuracy=accuracy, graph_breaks=graph_breaks, **fields)
 
 
-def add(output, chosen, model, *outcome, ops_ms=None, **fields):
+def add(output, chosen, model, *outcome, ops_ms=None, steps=40, **fields):
     """Stores a result. With `ops_ms`, it has a trace of steps that run each op for so long."""
     definition = next(case.definition for case in chosen.cases if case.model_name == model)
     with store.draft(output) as drafted:
         if ops_ms:
-            formats.write([_steps(ops_ms)], drafted / store.TRACE)
+            formats.write([_steps(ops_ms, steps)], drafted / store.TRACE)
         return store.keep(result(model, *outcome, suite=chosen.name, definition=definition, **fields), drafted, output)
 
 
@@ -43,9 +43,9 @@ def add_shard(output, number, count, identity=HERE, name="s"):
     store.write_shard(ShardRecord(1, name, number, count, identity), output)
 
 
-def _steps(ops_ms):
+def _steps(ops_ms, steps):
     spans, now = [], 0
-    for step in range(40):
+    for step in range(steps):
         start = now
         for name, milliseconds in ops_ms.items():
             spans.append(Span(name, now + 1, now := now + int(milliseconds * 1e6) + 1000 * (step * 7 % 5)))

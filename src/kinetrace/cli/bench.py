@@ -97,7 +97,10 @@ def check(
     with Progress("checking") as progress:
         report = check.check(chosen, results, base, fail_over_pct, lambda text: setattr(progress, "activity", text))
     with printing():
-        sys.stdout.write((document if as_json else markdown if as_markdown else terminal).render(report))
+        if as_json or as_markdown:
+            sys.stdout.write((document if as_json else markdown).render(report))
+        else:
+            terminal.write(report, sys.stdout)
     raise typer.Exit(0 if report.ok else 1)
 
 

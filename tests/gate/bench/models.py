@@ -67,6 +67,11 @@ def normed():
     return torch.nn.Sequential(torch.nn.Linear(8, 8), LosesGradient(), torch.nn.LayerNorm(8)), torch.randn(4, 8)
 
 
+def with_backend():
+    torch._dynamo.register_backend(lambda graph, _: graph, "of_the_factory")
+    return model()
+
+
 def recurrent():
     return torch.nn.GRU(8, 8), torch.randn(4, 8)
 

@@ -77,6 +77,14 @@ def test_each_verdict_is_given_and_explained(bench, tmp_path, out):
     assert "\x1b" not in markdown
 
 
+def test_a_narrow_terminal_loses_figures_and_not_verdicts(bench, monkeypatch, tmp_path, out):
+    add(out, write_suite(tmp_path, "a", expected=["a,pass,0"]), "a", "crash")
+    for name, value in {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "42"}.items():
+        monkeypatch.setenv(name, value)
+    text = bench("check", "s.toml", out)[1]
+    assert ("Memory" in text, "a      FAIL     crash" in text) == (False, True)
+
+
 def test_a_missing_shard_fails_even_if_it_had_no_model(bench, tmp_path):
     chosen = write_suite(tmp_path, "a", expected=["a,pass,0"])
     add(tmp_path / "one", chosen, "a")
@@ -182,6 +190,13 @@ def test_a_slowdown_fails_and_the_command_that_is_shown_names_the_op(bench, monk
     [command] = [shlex.split(line)[1:] for line in text.splitlines() if line.startswith("    kinetrace diff")]
     status, text, _ = command_line(monkeypatch, capsys, *command, "--json")
     assert (status, json.loads(text)["changes"][0]["name"], json.loads(text)["new"]["runs"]) == (1, "aten::gelu", runs)
+
+
+def test_steps_that_are_too_few_to_fail_are_pointed_out(bench, tmp_path, out):
+    chosen = write_suite(tmp_path, "a", expected=["a,pass,0"])
+    add(tmp_path / "base", chosen, "a", ops_ms=USUAL, steps=2)
+    add(out, chosen, "a", ops_ms=SLOWER, steps=2)
+    assert "The steps of a were slower" in check(bench, out, "--baseline", "base")["notes"][0]
 
 
 def test_a_lost_trace_does_not_pass_for_as_fast(bench, tmp_path, out):

@@ -52,6 +52,7 @@ def faulty(fault, **more):
         (faulty("overwrites"), {}, "fail_accuracy", 0, "in the second step, output['logits']"),
         (faulty("noisy"), {}, "fail_accuracy", 0, "output['logits'] has a relative error of 0.0"),
         (Model("models:shared"), {"backend": "none"}, "pass", 0, ""),
+        (Model("models:with_backend"), {"backend": "of_the_factory"}, "pass", 0, ""),
         (Model("models:recurrent"), {}, "fail_to_run", 1, "compiled nothing"),
         (Model("models:absent"), {}, "model_fail_to_load", 0, "no attribute 'absent'"),
         (Model("builtins:dict"), {}, "model_fail_to_load", 0, "must return (module, inputs)"),

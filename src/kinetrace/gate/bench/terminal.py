@@ -1,39 +1,41 @@
 """A check as a person reads it: a table for each configuration, why each model failed, and the totals."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import TextIO
+
+from rich.text import Text
 
 from kinetrace.gate.bench import phrases
 from kinetrace.gate.bench.check import Checked, Report
 from kinetrace.gate.bench.result import PASSING
 from kinetrace.gate.bench.store import LOG
 from kinetrace.report.table import Column, facts, table
+from kinetrace.report.terminal import write_sections
 from kinetrace.report.text import printable
 
-_WIDTH = 120
+_SPARE = {"Memory": 3, "Compile": 2, "Step": 1}
 
 
-def render(report: Report) -> str:
-    return "".join(f"{printable(line)}\n" for line in _lines(report))
+def write(report: Report, stream: TextIO) -> None:
+    write_sections(lambda width: _sections(report, width), stream)
 
 
-def _lines(report: Report) -> Iterator[str]:
-    columns = [Column(title, "<" if title in phrases.WORDS else ">") for title in phrases.titles(report)]
+def _sections(report: Report, width: int) -> Iterator[Iterable[Text]]:
+    titles = phrases.titles(report)
+    columns = [Column(title, "<" if title in phrases.WORDS else ">", _SPARE.get(title, 0)) for title in titles]
     for name, models in phrases.by_configuration(report):
-        yield name
-        yield from map(str, table(columns, (phrases.cells(checked, report) for checked in models), _WIDTH))
-        yield ""
-        if explanations := [line for checked in models if checked.reason for line in _explanation(checked)]:
-            yield from (*explanations, "")
-    if origins := list(map(str, facts(phrases.origins(report), _WIDTH))):
-        yield from (*origins, "")
-    yield from phrases.remarks(report)
-    yield phrases.totals(report)
+        yield [Text(name), *table(columns, (phrases.cells(checked, report) for checked in models), width)]
+        yield [line for checked in models if checked.reason for line in _explanation(checked, width)]
+    yield facts(((title, printable(text)) for title, text in phrases.origins(report)), width)
+    remarks = [Text(printable(remark), "yellow") for remark in phrases.remarks(report)]
+    yield [*remarks, Text(printable(phrases.totals(report)), "bold green" if report.ok else "bold red")]
 
 
-def _explanation(checked: Checked) -> Iterator[str]:
-    text = f"{phrases.verdict(checked)} {checked.model}: {checked.reason}"
-    yield from textwrap.wrap(text, _WIDTH, subsequent_indent="    ", break_on_hyphens=False)
-    if checked.speed and checked.speed.is_slower:
-        yield f"    {checked.speed.command}"
-    yield from [f"    {run.folder / LOG}" for run in checked.runs if run.result.accuracy not in PASSING][-1:]
+def _explanation(checked: Checked, width: int) -> Iterator[Text]:
+    text = printable(f"{phrases.verdict(checked)} {checked.model}: {checked.reason}")
+    for line in textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False):
+        yield Text(line, "red" if checked.verdict.fails_the_gate else "")
+    commands = [checked.speed.command] if checked.speed and checked.speed.is_slower else []
+    logs = [run.folder / LOG for run in checked.runs if run.result.accuracy not in PASSING]
+    yield from (Text(printable(f"    {pointer}")) for pointer in (*commands, *logs[-1:]))
