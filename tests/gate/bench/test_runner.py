@@ -120,10 +120,11 @@ def test_a_file_anywhere_that_ended_its_import_is_run_again_once_edited(bench, m
     assert [len(list(Path(folder).iterdir())) for folder in ("out/s/c/a", "out/s/a copy/c/a")] == [1, 1]
 
 
-def test_a_model_that_did_not_load_is_tried_again(bench):
+@pytest.mark.parametrize(("accuracy", "sources"), [("model_fail_to_load", {}), ("pass", {"gone.py": "1"})])
+def test_a_model_that_did_not_load_or_has_lost_a_file_is_tried_again(bench, accuracy, sources):
     write_suite(a='factory = "models:model"\ntimeout_s = 0.01')
-    here = {"identity": identity.current(None), "timeout_s": 0.01}
-    add(Path("out"), suite.read(Path("s.toml")), "a", "model_fail_to_load", **here)
+    here = {"identity": identity.current(None), "timeout_s": 0.01, "sources": sources}
+    add(Path("out"), suite.read(Path("s.toml")), "a", accuracy, **here)
     bench("run", "s.toml", "-o", "out")
     assert results()["a"].result.accuracy == "timeout"
 

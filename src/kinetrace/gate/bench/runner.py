@@ -67,7 +67,7 @@ class Runner:
     def run(self, case: Case, runs: int, again: bool, show: Callable[[str], object]) -> Iterator[Done]:
         """Results that no longer hold are removed once there is one to replace them."""
         kept = [] if again else self._earlier.current(case, self._suite.folder)
-        kept = [run for run in kept if run.result.accuracy != "model_fail_to_load"]  # what it lacked may be there now
+        kept = [run for run in kept if self._may_keep(run.result)]
         outdated = [run for run in self._earlier.runs_of(case) if run not in kept]
         yield from (Done(run, True) for run in kept)
         for _ in range(runs - len(kept)):
@@ -76,6 +76,11 @@ class Runner:
                 shutil.rmtree(outdated.pop().folder)
             store.write_tables(self._output)
             yield Done(run, False)
+
+    def _may_keep(self, result: Result) -> bool:
+        """What a model lacked to load may be here now. And unlike a machine that checks, this one needs its files."""
+        beside = [self._suite.folder / name for name in result.sources if not name.startswith("../")]
+        return result.accuracy != "model_fail_to_load" and all(file.exists() for file in beside)
 
     def _once(self, case: Case, show: Callable[[str], object]) -> store.Run:
         name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
