@@ -7,7 +7,8 @@ from builders import Span, build, label
 from kinetrace import formats
 from kinetrace.gate.bench import store, suite
 from kinetrace.gate.bench.identity import Identity
-from kinetrace.gate.bench.result import Result, ShardRecord
+from kinetrace.gate.bench.records import Result, ShardRecord
+from kinetrace.gate.bench.results import TRACE
 
 HERE = Identity({"id": "b1", "torch": "2.13.0"}, {"cpu": "Zen 3", "cores": "2"})
 _runs = itertools.count()
@@ -35,7 +36,7 @@ def add(output, chosen, model, *outcome, ops_ms=None, steps=40, **fields):
     definition = next(case.definition for case in chosen.cases if case.model_name == model)
     with store.draft(output) as drafted:
         if ops_ms:
-            formats.write([_steps(ops_ms, steps)], drafted / store.TRACE)
+            formats.write([_steps(ops_ms, steps)], drafted / TRACE)
         return store.keep(result(model, *outcome, suite=chosen.name, definition=definition, **fields), drafted, output)
 
 

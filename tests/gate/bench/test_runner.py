@@ -19,8 +19,8 @@ from kinetrace.gate.bench import identity, store, suite
 SUITE = """
 [configurations.c]
 backend = "none"
-seconds = 0
-steps = 40
+min_time_s = 0
+min_steps = 40
 """
 
 

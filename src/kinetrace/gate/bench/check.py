@@ -7,8 +7,8 @@ from kinetrace.errors import OptionError, TraceError
 from kinetrace.gate.bench import expectations, identity, speed, verdicts
 from kinetrace.gate.bench.expectations import Row
 from kinetrace.gate.bench.identity import Identity
+from kinetrace.gate.bench.results import Results, Run
 from kinetrace.gate.bench.speed import Speed
-from kinetrace.gate.bench.store import Results, Run
 from kinetrace.gate.bench.suite import Case, Suite
 from kinetrace.gate.bench.verdicts import Verdict
 from kinetrace.gate.shard import Shard

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from kinetrace.gate.bench.check import Checked, Report
-from kinetrace.gate.bench.store import Run
+from kinetrace.gate.bench.results import Run
 from kinetrace.report import diff_json
 
 SCHEMA = 1

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from kinetrace.formats.atomic import replacing
-from kinetrace.gate.bench.result import Measurements
+from kinetrace.gate.bench.records import Measurements
 from kinetrace.gate.bench.suite import Case
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from kinetrace.gate.bench.result import COMPILED, PASSING, Result
-from kinetrace.gate.bench.store import LOG, Run
+from kinetrace.gate.bench.records import COMPILED, PASSING, Result
+from kinetrace.gate.bench.results import LOG, Run
 from kinetrace.gate.bench.suite import Case
 from kinetrace.quantities import duration, size
 

@@ -20,7 +20,8 @@ from kinetrace.gate import processes
 from kinetrace.gate.bench import balance, identity, store
 from kinetrace.gate.bench.exchange import Exchange
 from kinetrace.gate.bench.identity import Identity
-from kinetrace.gate.bench.result import FINISHED, MOST_SHARDS, SCHEMA, UNUSABLE, Measurements, Result, ShardRecord
+from kinetrace.gate.bench.records import FINISHED, MOST_SHARDS, SCHEMA, UNUSABLE, Measurements, Result, ShardRecord
+from kinetrace.gate.bench.results import LOG, TRACE, Results, Run
 from kinetrace.gate.bench.suite import Case, Suite
 from kinetrace.gate.shard import Shard
 from kinetrace.libraries.cache import CACHE_VARIABLE, cache_folder
@@ -32,7 +33,7 @@ _POLL_S, _EXIT_S = 0.5, 5.0
 
 
 class Done(NamedTuple):
-    run: store.Run
+    run: Run
     is_kept: bool  # from an earlier command
 
 
@@ -61,7 +62,7 @@ class Runner:
         for sentence in earlier.damaged:
             say(sentence)
         # A copy that the user keeps in there is not ours to replace.
-        self._earlier = store.Results([run for run in earlier.of(suite.name).runs if store.is_in_place(run, output)])
+        self._earlier = Results([run for run in earlier.of(suite.name).runs if store.is_in_place(run, output)])
         store.write_shard(ShardRecord(SCHEMA, suite.name, shard.number, shard.count, self._identity), output)
 
     def run(self, case: Case, runs: int, again: bool, show: Callable[[str], object]) -> Iterator[Done]:
@@ -82,7 +83,7 @@ class Runner:
         beside = [self._suite.folder / name for name in result.sources if not name.startswith("../")]
         return result.accuracy != "model_fail_to_load" and all(file.exists() for file in beside)
 
-    def _once(self, case: Case, show: Callable[[str], object]) -> store.Run:
+    def _once(self, case: Case, show: Callable[[str], object]) -> Run:
         name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(3)}"
         start_s = time.monotonic()
         with (
@@ -91,11 +92,11 @@ class Runner:
         ):
             exchange = Exchange(Path(work).absolute())
             exchange.assign(case)
-            found = self._supervise(case, exchange, drafted / store.LOG, show)
+            found = self._supervise(case, exchange, drafted / LOG, show)
             if found.accuracy == UNUSABLE:
                 raise OptionError(f"{self._suite.path}: {case.configuration_name} cannot be used here: {found.reason}")
             for trace in exchange.traces.glob("*.k*"):  # a crash leaves a capture
-                shutil.copyfile(trace, (drafted / store.TRACE).with_suffix(trace.suffix))
+                shutil.copyfile(trace, (drafted / TRACE).with_suffix(trace.suffix))
             result = Result(
                 **msgspec.structs.asdict(found),
                 schema=SCHEMA,
@@ -134,7 +135,7 @@ class Runner:
         return found
 
 
-def _require_resumable(earlier: store.Results, here: Identity, output: Path) -> None:
+def _require_resumable(earlier: Results, here: Identity, output: Path) -> None:
     for there in earlier.identities.values():
         identity.require_same(
             {"stored": there.build | there.environment, "here": here.build | here.environment},

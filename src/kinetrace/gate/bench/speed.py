@@ -8,8 +8,8 @@ from kinetrace import formats
 from kinetrace.analysis import diff
 from kinetrace.errors import OptionError
 from kinetrace.gate.bench import identity
-from kinetrace.gate.bench.result import COMPILED
-from kinetrace.gate.bench.store import Results, Run
+from kinetrace.gate.bench.records import COMPILED
+from kinetrace.gate.bench.results import Results, Run
 
 
 class Speed(NamedTuple):

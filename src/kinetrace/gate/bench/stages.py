@@ -12,7 +12,7 @@ import torch
 from kinetrace.errors import KinetraceError, OptionError
 from kinetrace.gate.bench import accuracy, timing
 from kinetrace.gate.bench.exchange import Exchange
-from kinetrace.gate.bench.result import FINISHED, UNUSABLE, Measurements
+from kinetrace.gate.bench.records import FINISHED, UNUSABLE, Measurements
 from kinetrace.gate.bench.subject import UNCOMPILED, Subject
 from kinetrace.gate.bench.suite import Configuration
 

@@ -26,8 +26,8 @@ class Configuration(msgspec.Struct, frozen=True, omit_defaults=True):
     dynamic_batch: bool = False
     training: bool = False
     threads: Annotated[int, Meta(gt=0, le=4096)] | None = None
-    steps: Annotated[int, Meta(gt=0)] = 20
-    seconds: Annotated[float, Meta(ge=0, le=1e7)] = 2.0
+    min_steps: Annotated[int, Meta(gt=0)] = 20
+    min_time_s: Annotated[float, Meta(ge=0, le=1e7)] = 2.0
     timeout_s: _Seconds = 900.0
     expected: str | None = None
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from kinetrace.gate.bench import phrases
 from kinetrace.gate.bench.check import Checked, Report
-from kinetrace.gate.bench.result import PASSING
-from kinetrace.gate.bench.store import LOG
+from kinetrace.gate.bench.records import PASSING
+from kinetrace.gate.bench.results import LOG
 from kinetrace.report.table import Column, facts, table
 from kinetrace.report.terminal import write_sections
 from kinetrace.report.text import printable

@@ -14,19 +14,19 @@ import torch
 from kinetrace.compat import profile
 from kinetrace.gate.bench.subject import Subject
 
-_ENOUGH_STEPS = 2000  # even if they take less than the configuration's seconds
+_ENOUGH_STEPS = 2000  # even if they take less than `min_time_s`
 
 
 def median_step_ms(subject: Subject, traces: Path) -> float:
     configuration, times_s = subject.configuration, []
     subject.step()  # the last of the warm-up
     with profile(schedule=lambda _: torch.profiler.ProfilerAction.RECORD, record_shapes=True, output=traces) as prof:
-        end_s = time.perf_counter() + configuration.seconds
+        end_s = time.perf_counter() + configuration.min_time_s
         for count in itertools.count(1):
             start_s = time.perf_counter()
             subject.step()
             times_s.append(time.perf_counter() - start_s)
-            if count >= configuration.steps and (count >= _ENOUGH_STEPS or start_s + times_s[-1] >= end_s):
+            if count >= configuration.min_steps and (count >= _ENOUGH_STEPS or start_s + times_s[-1] >= end_s):
                 break
             prof.step()
     return 1000 * statistics.median(times_s)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from kinetrace.gate.bench import balance, expectations, verdicts
 from kinetrace.gate.bench.expectations import Row
-from kinetrace.gate.bench.store import Results, Run
+from kinetrace.gate.bench.results import Results, Run
 from kinetrace.gate.bench.suite import Suite
 from kinetrace.gate.bench.verdicts import describe
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kinetrace.gate.bench.expectations import Row
-from kinetrace.gate.bench.result import COMPILED, PASSING, Result
+from kinetrace.gate.bench.records import COMPILED, PASSING, Result
 from kinetrace.quantities import counted
 
 
