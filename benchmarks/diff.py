@@ -4,7 +4,7 @@ import multiprocessing
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,10 +13,12 @@ from benchmarks.table import Row
 from benchmarks.workload import STEPS_PER_MILLION_OPS
 from kinetrace import formats
 from kinetrace.analysis.diff import Digest, compare, measure
+from kinetrace.quantities import counted
 
 Result = TypeVar("Result")
 
 _PAIRS, _RUNS = 40, 3
+_AT_ONCE = 4  # on few cores, the recordings are each other's noise
 _SLOWDOWN, _FAIL_OVER_PCT = 0.25, 10
 
 Runs = list[list[Digest]]
@@ -25,48 +27,45 @@ Runs = list[list[Digest]]
 def rows(steps: int) -> Iterator[Row]:
     pairs = max(2, _PAIRS * steps // STEPS_PER_MILLION_OPS)
     planted = [list(diff_job.PLANTS)[trial % len(diff_job.PLANTS)] for trial in range(pairs // 2)]
-    sized = {op: _forked(diff_job.calibrate, op, _SLOWDOWN) for op in dict.fromkeys(planted)}
-    jobs = [dict[str, int]()] * (2 * pairs) + [{op: sized[op][0]} for op in planted]
-    # Round by round, so that the two sides of a pair lie forty recordings apart, and the machine has time to drift.
-    rounds = [list(map(_recorded, jobs)) for _ in range(_RUNS)]
-    recorded = [[[digest] for digest in of_job] for of_job in zip(*rounds, strict=True)]
+    ops = list(dict.fromkeys(planted))
+    recorded: list[Runs] = [[] for _ in range(2 * pairs + len(planted))]
     base, same, slower = recorded[:pairs], recorded[pairs : 2 * pairs], recorded[2 * pairs :]
-
-    for count, runs in ((1, "one run"), (_RUNS, f"{_RUNS} runs")):
-        yield from _false_alarms(runs, [(one[:count], other[:count]) for one, other in zip(base, same, strict=True)])
-        caught = sum(
-            _is_caught(one[:count], other[:count], op) for one, other, op in zip(base, slower, planted, strict=False)
-        )
-        figure = f"`diff`, {runs} a side: planted slowdowns caught, with the right op first"
-        yield Row(figure, "", f"{caught} of {len(planted)}", "", "≥ 19 of 20", 20 * caught >= 19 * len(planted))
-
-    shares = sorted(share for _, share in sized.values())
-    medians_ms = sorted(digest.median_ns / 1e6 for each in rounds for digest in each[: 2 * pairs])
-    yield Row("(the planted work added to a step)", "", f"{shares[0]:.0%} to {shares[-1]:.0%}", "", "", None)
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        sized = dict(zip(ops, pool.map(lambda op: _forked(diff_job.calibrate, op, _SLOWDOWN), ops), strict=True))
+        shares = sorted(share for _, share in sized.values())
+        yield Row("(the planted work adds to a step)", "", f"{shares[0]:.0%} to {shares[-1]:.0%}", "", "", None)
+        jobs = [dict[str, int]()] * (2 * pairs) + [{op: sized[op][0]} for op in planted]
+        # Round by round, so that the sides of a pair lie forty recordings apart, and the machine has time to drift.
+        for count in range(1, _RUNS + 1):
+            for runs, digest in zip(recorded, pool.map(_recorded, jobs), strict=True):
+                runs.append([digest])
+            if count in (1, _RUNS):
+                title = f"`diff`, {counted(count, 'run')} a side"
+                yield from _false_alarms(title, base, same)
+                yield _catches(title, base, slower, planted)
+    medians_ms = sorted(digest.median_ns / 1e6 for runs in base + same for (digest,) in runs)
     yield Row(
         "(the median step of identical runs)", "", f"{medians_ms[0]:.1f} to {medians_ms[-1]:.1f} ms", "", "", None
     )
 
 
-def _false_alarms(runs: str, pairs: list[tuple[Runs, Runs]]) -> Iterator[Row]:
+def _false_alarms(title: str, base: list[Runs], same: list[Runs]) -> Iterator[Row]:
     """An improvement counts too, since it is a regression with the sides swapped."""
-    verdicts = Counter(compare(base, new, _FAIL_OVER_PCT).verdict for base, new in pairs)
+    verdicts = Counter(compare(*pair, _FAIL_OVER_PCT).verdict for pair in zip(base, same, strict=True))
     alarms = verdicts["regression"] + verdicts["improvement"]
-    figure = f"`diff`, {runs} a side: false alarms in identical pairs"
-    yield Row(figure, "", f"{alarms} of {len(pairs)}", "", "≤ 1 of 40", 40 * alarms <= len(pairs))
-    yield Row(
-        "(of those pairs: unchanged; inconclusive)",
-        "",
-        f"{verdicts['unchanged']}; {verdicts['inconclusive']}",
-        "",
-        "",
-        None,
+    figure = f"{title}: false alarms in identical pairs"
+    yield Row(figure, "", f"{alarms} of {len(base)}", "", "≤ 1 of 40", 40 * alarms <= len(base))
+    others = f"{verdicts['unchanged']}; {verdicts['inconclusive']}"
+    yield Row("(of those pairs: unchanged; inconclusive)", "", others, "", "", None)
+
+
+def _catches(title: str, base: list[Runs], slower: list[Runs], planted: list[str]) -> Row:
+    found = (compare(*pair, _FAIL_OVER_PCT) for pair in zip(base, slower, strict=False))
+    caught = sum(
+        one.verdict == "regression" and one.changes[0].name == op for one, op in zip(found, planted, strict=True)
     )
-
-
-def _is_caught(base: Runs, new: Runs, op: str) -> bool:
-    comparison = compare(base, new, _FAIL_OVER_PCT)
-    return comparison.verdict == "regression" and comparison.changes[0].name == op
+    figure = f"{title}: planted slowdowns caught, with the right op first"
+    return Row(figure, "", f"{caught} of {len(planted)}", "", "≥ 19 of 20", 20 * caught >= 19 * len(planted))
 
 
 def _recorded(more_rows: dict[str, int]) -> Digest:
