@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections.abc import Collection, Iterator
+from itertools import takewhile
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,8 @@ from tools.workflow import Job, Step, expression, tidy
 ROOT = Path(__file__).parents[1]
 # Every other target tests a build, so a new one is held to the rules until it is listed here.
 WITHOUT_A_BUILD = {"dist", "lint", "lint-workflows", "sanitize", "system-packages", "nightly-plan"}
+# The inputs with which an action reaches beyond this run and its commit.
+ELSEWHERE = {"ref", "repository", "run-id", "artifact-ids"}
 
 Jobs = dict[str, Job]
 
@@ -34,6 +37,7 @@ def faults(jobs: Jobs, targets: Collection[str]) -> Iterator[str]:
         yield f"{' and '.join(builders)} each run `make dist`. Build once."
     for name, job in jobs.items():
         found = [*_commands(job, targets), *_references(job, jobs), *_shards(job, jobs), *_shard_check(job, jobs)]
+        found += _origins(job, jobs)
         if name in builders:
             found += _building(job)
         if job.targets - WITHOUT_A_BUILD:
@@ -47,6 +51,10 @@ def _commands(job: Job, targets: Collection[str]) -> Iterator[str]:
     for step in (step for step in job.steps if step.run is not None):
         if not job.targets_of(step):
             yield f"runs {step.run!r}, which is not `make TARGET [NAME=VALUE]...`. Move it into the Makefile."
+        elif Path(step.folder) != Path():
+            yield f"runs make in {step.folder}, whose dist is not the one that is uploaded and downloaded."
+    for step in (step for step in job.steps if step.uses and not step.uses.startswith("actions/")):
+        yield f"uses {step.uses}, into which this check cannot see. Move its work into the Makefile."
     for target in sorted(job.targets - {*targets}):
         yield f"runs `make {target}`, and the Makefile has no such target."
 
@@ -63,7 +71,25 @@ def _references(job: Job, jobs: Jobs) -> Iterator[str]:
             yield f"uses the output {output}, which {other} does not declare."
 
 
+def _origins(job: Job, jobs: Jobs) -> Iterator[str]:
+    """Whatever folder it goes to, all that a job fetches is of this run."""
+    earlier = [step for name in job.needed if name in jobs for step in jobs[name].steps]
+    uploaded = {step.input("name") for step in earlier if step.is_action("upload-artifact")}
+    for step in job.steps:
+        downloads, name = step.is_action("download-artifact"), step.input("name")
+        if (downloads or step.is_action("checkout")) and (keys := sorted(step.inputs.keys() & ELSEWHERE)):
+            verb = "downloads" if downloads else "checks out"
+            yield f"{verb} by {' and '.join(keys)}, which may name another run or commit."
+        if downloads and name and name not in uploaded and not _moves_dist(step, "download-artifact"):
+            yield f"downloads {name}, which no job that it needs uploads under that name."
+
+
 def _building(job: Job) -> Iterator[str]:
+    if job.strategy.matrix:
+        yield "builds in a matrix, whose output is that of whichever part ends last. Build once."
+    before = takewhile(lambda step: "dist" not in job.targets_of(step), job.steps)
+    if any(_moves_dist(step, "upload-artifact") for step in before):
+        yield "uploads dist before `make dist`."
     output = job.output_of("dist", "identity")
     if output is None:
         yield "declares no output with the identity that `make dist` prints."
@@ -88,8 +114,6 @@ def _testing(job: Job, jobs: Jobs, builders: list[str]) -> Iterator[str]:
             downloaded, verified = True, False
             if step.input("name") != identity:
                 yield f"downloads {step.input('name') or 'any artifact'}, and the build that it needs is {identity}."
-            if elsewhere := sorted(step.inputs.keys() & {"run-id", "repository", "artifact-ids"}):
-                yield f"downloads its build by {' and '.join(elsewhere)}, which may name that of another run."
         targets = [target for target in job.targets_of(step) if target not in WITHOUT_A_BUILD]
         if targets and (given := job.variable(step, "DIST_ID")) != identity:
             yield f"has DIST_ID {'unset' if given is None else given}, and the build that it needs is {identity}."

@@ -35,6 +35,7 @@ class Step(msgspec.Struct):
     uses: str = ""
     inputs: dict[str, Any] = msgspec.field(default_factory=dict, name="with")
     env: dict[str, Any] = {}
+    folder: str = msgspec.field(default=".", name="working-directory")
     condition: str | bool | None = msgspec.field(default=None, name="if")
     may_fail: str | bool = msgspec.field(default=False, name="continue-on-error")
 

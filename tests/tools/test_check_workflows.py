@@ -12,6 +12,8 @@ VERIFY = "      - run: make dist-verify\n"
 SHARD = "      - run: make nightly-shard"
 MATRIX = "shard: ${{ fromJSON(needs.build.outputs.shards) }}"
 DOWNLOAD = f"          name: {IDENTITY}\n"
+BENCH = "      - run: make bench\n"
+CHECKOUT = "persist-credentials: false"
 
 FAULTS = {
     "wrong needs": (
@@ -39,13 +41,38 @@ FAULTS = {
     "identity of one step": ("make bench", "make bench\n        env: {DIST_ID: old}", "job benchmarks has DIST_ID old"),
     "fixed download": (DOWNLOAD, "          name: dist\n", "job shard downloads dist, and the build that it needs"),
     "download of anything": (DOWNLOAD, "", "job shard downloads any artifact"),
-    "download from another run": (DOWNLOAD, f"{DOWNLOAD}          run-id: 7\n", "downloads its build by run-id"),
+    "download from another run": (DOWNLOAD, f"{DOWNLOAD}          run-id: 7\n", "job shard downloads by run-id"),
     "download elsewhere": (f"{DOWNLOAD}          path: dist", f"{DOWNLOAD}          path: x", "before it downloads"),
     "fixed upload": ("name: ${{ steps.dist.outputs.identity }}", "name: dist", "job build uploads dist as dist, and"),
     "unverified": (VERIFY + SHARD, SHARD, "job shard runs `make nightly-shard` before `make dist-verify`"),
     "verified at times": (VERIFY + SHARD, f"{VERIFY}        if: false\n{SHARD}", "before `make dist-verify`"),
     "verified in vain": (VERIFY + SHARD, f"{VERIFY}        continue-on-error: true\n{SHARD}", "before `make dist-ver"),
     "downloaded again": (VERIFY + SHARD, f"{VERIFY}      - *download\n{SHARD}", "before `make dist-verify`"),
+    "a second download by a fixed name": (
+        BENCH,
+        f"      - uses: actions/download-artifact@v8\n        with: {{name: wheel}}\n{BENCH}",
+        "job benchmarks downloads wheel, which no job that it needs uploads",
+    ),
+    "shards of another run": (
+        "pattern: shard-*",
+        "pattern: shard-*\n          run-id: 7",
+        "job check downloads by run",
+    ),
+    "another branch": (CHECKOUT, f"{CHECKOUT}\n          ref: main", "job build checks out by ref"),
+    "another repository": (CHECKOUT, f"{CHECKOUT}\n          repository: a/b", "job shard checks out by repository"),
+    "a matrix of builds": (
+        "    timeout-minutes: 15\n",
+        "    strategy: {matrix: {python: ['3.10', '3.11']}}\n",
+        "job build builds in a matrix",
+    ),
+    "uploaded before it is built": (
+        "      - id: plan\n",
+        "      - uses: actions/upload-artifact@v7\n"
+        "        with: {name: '${{ steps.dist.outputs.identity }}', path: dist}\n      - id: plan\n",
+        "job build uploads dist before `make dist`",
+    ),
+    "an action that builds": (BENCH, f"      - uses: ./.github/build\n{BENCH}", "job benchmarks uses ./.github/build"),
+    "another checkout": (BENCH, f"{BENCH}        working-directory: old\n", "job benchmarks runs make in old"),
     "built again": ("make bench", "make dist bench", "build and benchmarks each run `make dist`"),
     "not make": ("make bench", "python -m benchmarks", "runs 'python -m benchmarks', which is not `make TARGET"),
     "more than make": ("make bench", "make bench || true", "runs 'make bench || true', which is not"),
