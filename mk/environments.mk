@@ -11,7 +11,14 @@ BIN := $(VENV)/bin
 $(VENV)/.torch:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet "$(TORCH)"
-	touch $@
+	echo "$(TORCH)" > $@
+
+# A TORCH that is given replaces the one that the environment was made with.
+ifneq ($(origin TORCH),file)
+ifneq ($(file < $(VENV)/.torch),$(TORCH))
+.PHONY: $(VENV)/.torch
+endif
+endif
 
 ifdef OF_SOURCES
 $(VENV)/.installed $(VENV)/.dev: $(VENV)/.torch pyproject.toml native/CMakeLists.txt $(filter native/%,$(NATIVE))

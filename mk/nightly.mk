@@ -8,6 +8,8 @@ NIGHTLY_OUT ?= build/nightly/$(DIST_ID)
 BASELINE ?= $(wildcard build/baseline)
 FAIL_OVER ?= 10
 
+TO_JOB_SUMMARY = tee -a $${GITHUB_STEP_SUMMARY:+"$$GITHUB_STEP_SUMMARY"}
+
 NIGHTLY_TARGETS := nightly nightly-shard nightly-check nightly-update nightly-baseline
 .PHONY: nightly-plan $(NIGHTLY_TARGETS)
 
@@ -34,12 +36,13 @@ nightly-run-%: $(NIGHTLY_VENV)/.installed
 	  --build $(DIST_ID) -o $(NIGHTLY_OUT)/shards/$*
 
 nightly-check:
+	$(if $(BASELINE),,@printf 'There is no baseline, so speed is not checked.\n\n' | $(TO_JOB_SUMMARY))
 	$(MAKE) --keep-going --jobs 1 $(SUITES:%=nightly-check-%)
 
 nightly-check-%: nightly-merge
 	$(READER)/bin/kinetrace bench check nightly/$*.toml $(NIGHTLY_OUT)/merged --build $(DIST_ID) \
 	  $(if $(BASELINE),--baseline $(BASELINE) --fail-over $(FAIL_OVER)) \
-	  $(if $(GITHUB_STEP_SUMMARY),--markdown | tee -a "$(GITHUB_STEP_SUMMARY)")
+	  $(if $(GITHUB_STEP_SUMMARY),--markdown | $(TO_JOB_SUMMARY))
 
 nightly-update: $(SUITES:%=nightly-update-%)
 

@@ -69,6 +69,30 @@ def test_without_an_identity_only_changed_sources_are_built_again(project):
     assert "pip wheel" not in project.make("--dry-run", "dist-verify", DIST_ID=project.identity)
 
 
+def test_an_environment_with_another_torch_than_the_one_named_is_not_reused(project):
+    def installs(*words):
+        return "/bin/pip install" in project.make("--dry-run", "test-wheel", *words, DIST_ID=project.identity)
+
+    project.write("build/wheel-venv/.torch", "torch==3.1\n")
+    assert [installs(), installs("TORCH=torch==3.1"), installs("TORCH=torch==3.2")] == [False, False, True]
+
+
+def test_a_check_with_no_baseline_says_that_speed_is_not_checked(project):
+    project.make("nightly-check", GITHUB_STEP_SUMMARY="summary")
+    assert "speed is not checked" in (project.folder / "summary").read_text()
+    project.write("build/baseline/result.json")
+    assert "speed is not checked" not in project.make("nightly-check")
+
+
+@pytest.mark.parametrize(("state", "installs"), [("installed", False), ("config-files", True), ("", True)])
+def test_a_package_that_was_removed_or_never_there_is_installed(project, state, installs):
+    project.write("bin/dpkg-query", f"#!/bin/sh\necho installed; echo {state}; [ -n '{state}' ]\n")
+    project.write("bin/sudo", '#!/bin/sh\nexec "$@"\n')
+    project.write("bin/apt-get", STAND_IN)
+    project.make("system-packages", PATH=f"{project.folder / 'bin'}:{os.environ['PATH']}")
+    assert any("install" in words and "chromium" in words for words in project.calls()) == installs
+
+
 def test_the_plan_has_each_part_of_each_suite_once(project):
     project.make("nightly-plan", GITHUB_OUTPUT="output")
     shards = json.loads((project.folder / "output").read_text().removeprefix("shards="))
