@@ -1,4 +1,4 @@
-// The layout of a capture file, shared by the recorder and the reader. docs/formats.md describes it in words.
+// The layout of a capture file, shared by the recorder and the reader. docs/formats.md has the rest of the format.
 #pragma once
 
 #include <cstddef>
@@ -29,15 +29,15 @@ struct Header {
   char magic[8];
   uint32_t version;
   uint32_t pid;
-  uint32_t sealed;
-  uint32_t stop_errno;  // why recording stopped early; EFBIG is the size cap
-  uint64_t dropped;
-  uint64_t chunks;  // how many the file should hold, so that a reader notices a cut
-  int64_t unix_offset_ns;
-  Anchor calibrated;  // well before `opened`, so that the two give the counter's rate
+  uint32_t sealed;         // 1 once the capture is closed
+  uint32_t stop_errno;     // why recording stopped early; EFBIG is the size cap
+  uint64_t dropped;        // events that could not be recorded
+  uint64_t chunks;         // how many the file should hold, so that a reader notices a cut
+  int64_t unix_offset_ns;  // CLOCK_REALTIME less CLOCK_MONOTONIC at opening
+  Anchor calibrated;       // well before `opened`, so that the two give the counter's rate
   Anchor opened;
-  Anchor closed;
-  char host[68];
+  Anchor closed;         // zero until recording stops
+  char host[68];         // ends with a NUL
   uint32_t facts_bytes;  // NUL-terminated keys and JSON values follow the header, in turn
 };
 static_assert(sizeof(Header) == 168);
@@ -45,8 +45,8 @@ static_assert(sizeof(Header) == 168);
 // The last bytes of a ring's header. Its first two chunks are ledgers, of which one is in force: see ledger.h. The
 // ChunkHeader of a ledger has the serial of the last chunk that was overwritten, and the moment when that was left.
 struct RingHeader {
-  uint32_t chunk_bytes;
-  uint32_t is_snapshot;
+  uint32_t chunk_bytes;  // up to kChunkBytes, such that a ring of 2 MiB or more has about 64 chunks at least
+  uint32_t is_snapshot;  // 1 in a copy that was saved while the process went on. Such a copy is sealed.
   uint64_t overwritten;  // how many chunks have been; this number modulo 2 is the ledger in force
 };
 
