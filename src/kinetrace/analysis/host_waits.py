@@ -1,4 +1,12 @@
-"""When a host thread went on because something else had ended: device work, or another thread's."""
+"""When a host thread went on because something else had ended: device work, or another thread's.
+
+- A sync call, or a launch that blocks, waited for work that ended during the call. Without a sync record that names a
+  stream or an event, that is the last work to end.
+- The step's thread waits for the autograd thread in each backward pass. It may wait for another thread's run of ops,
+  and any thread for a gloo collective. It did if it was outside ops, or in one such as `wait_tensor`, for over 50 us
+  before that work ended, and then went on within PAUSE_NS or within as long as it had stood still.
+- A thread with launches and no ops, after a pause of over 50 us, waited for the thread that ran last during the pause.
+"""
 
 import re
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Walks back from the end of a step, always to what had to be waited for last."""
+"""Walks back from the end of a step, always to what had to be waited for last.
+
+Device work leads to the last of its launch, the work before it on its stream, and the work that it awaited on another.
+A thread leads to whatever host_waits.py finds that it waited for.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,4 +1,10 @@
-"""Which work on another stream held back a piece of work: as the trace records it, or else as its times show."""
+"""Which work on another stream held back a piece of work: as the trace records it, or else as its times show.
+
+Without a sync record, the candidate is the last work to end on another stream during the gap, of that which was
+launched no later than the waiting work. It is the cause if a call such as `cudaStreamWaitEvent` came between the
+stream's last launch and this one, or if the work stood ready for over LATENCY_NS and started within that of the
+candidate's end. The latter finds waits inside graphs, and OpenCL's wait lists.
+"""
 
 import re
 

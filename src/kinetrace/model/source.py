@@ -1,4 +1,13 @@
-"""Another tool's JSON as it was written, so that converting it and converting it back loses nothing."""
+"""Another tool's JSON as it was written, so that converting it and converting it back loses nothing.
+
+The table has a row for each event, in the file's order. Any column may be null.
+
+    ts_ns, dur_ns   int64: `ts`, without the base time, and `dur`
+    name, args      their values, as JSON
+    track, form     JSON objects: `pid` and `tid`; all other members
+    id              int64: the event's `id`, if it is a whole number
+    any other       int64 or bool: the argument of that name, such as `correlation`, taken out of `args`
+"""
 
 from __future__ import annotations
 
@@ -14,4 +23,4 @@ class Source:
     """It stands for the whole file, so a trace that is cut or shifted drops it, and is written from its spans."""
 
     keys: dict[str, Any]  # those at the top level, but for the events
-    events: pl.DataFrame  # docs/formats.md defines the columns
+    events: pl.DataFrame

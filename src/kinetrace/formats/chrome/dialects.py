@@ -50,7 +50,7 @@ RULES = (
     Rule("npu_task", "", process="Ascend Hardware|HCCL|Communication"),
     Rule("npu_summary", "", process="Overlap Analysis"),
     Rule("npu_runtime", "", process="CANN"),
-    # IBM's AIU, as its flex runtime writes it
+    # IBM's AIU, as its flex runtime writes it: in `B`/`E` pairs, with a pid for each device
     Rule(KERNEL, "", ".* Cmpt Exec"),
     Rule("overhead", "", ".* Cmpt Prep"),
     Rule(COLLECTIVE, "", "SenRdma.* Dma[IO]", size="Bytes"),
