@@ -1,6 +1,7 @@
 """Hand-built training loops, and their comparison."""
 
 import random
+import re
 
 from builders import Span, build, label
 
@@ -12,14 +13,16 @@ USUAL = {"aten::mm": 400, **SMALL}
 
 
 def loop(times_us=USUAL, steps=10, *, outside_us=162, jitter=0, seed=0, first=1, start=0, args=None, **meta):
-    """`times_us` is each op's time, or a function of the step that gives them. With USUAL, a step takes 1 ms."""
+    """`times_us` is each op's time, or a function of the step that gives them. With USUAL, a step takes 1 ms.
+
+    `aten::mm@2` is a further call of `aten::mm`.
+    """
     spans, now, noise = [], start, random.Random(seed)
     for step in range(first, first + steps):
         began = now
         for name, us in (times_us(step) if callable(times_us) else times_us).items():
-            spans.append(
-                Span(name, now, now := now + round(us * US * noise.gauss(1, jitter)), args=(args or {}).get(name))
-            )
+            end = now + round(us * US * noise.gauss(1, jitter))
+            spans.append(Span(re.sub(r"@\d$", "", name), now, now := end, args=(args or {}).get(name)))
         now += round(outside_us * US)
         spans.append(label(f"ProfilerStep#{step}", began, now))
     return build(*spans, start_ns=start, **meta)

@@ -141,3 +141,42 @@ def test_a_size_that_is_no_percentage_is_refused(size):
 def test_an_empty_side_is_refused():
     with pytest.raises(TraceError, match="NEW has no ops"):
         diff(loop(), build())
+
+
+def test_threads_that_wait_for_each_others_cores_are_no_regression():
+    stalled = {name: 8000 if index % 2 else us for index, (name, us) in enumerate(USUAL.items())}
+    base = loop(jitter=0.01, threads=2)
+    assert diff(base, loop(stalled, jitter=0.01, seed=1, threads=2, crowding=0.01)).verdict == "regression"
+    assert diff(base, loop(stalled, jitter=0.01, seed=1, threads=2, crowding=0.5)).verdict == "inconclusive"
+
+
+def restless(factor, **more):
+    """The small ops are this much slower on the whole, but scatter so widely that none could stand out."""
+    small = {name: us * factor * 1.5 ** (index % 3 - 1) for index, (name, us) in enumerate(SMALL.items())}
+    return small | {f"aten::{name}": us for name, us in more.items()}
+
+
+def test_a_dominant_op_is_caught_if_it_grew_by_more_than_the_controls_did():
+    base = with_mm(20_000, jitter=0.002)
+    found = diff(base, loop(restless(1.05, mm=26_000), jitter=0.002, seed=1))
+    assert (found.verdict, found.changes[0].name) == ("regression", "aten::mm")
+    assert diff(base, loop(restless(1.3, mm=26_000), jitter=0.002, seed=1)).verdict == "inconclusive"
+
+
+def test_further_calls_count_whatever_the_machine_did_but_only_for_their_own_time():
+    def with_calls(small, *times_us):
+        calls = {f"aten::mm@{index}": us for index, us in enumerate(times_us)}
+        return loop(small | calls, jitter=0.002, seed=len(times_us))
+
+    base = with_calls(SMALL, 9000, 9000)
+    assert diff(base, with_calls(restless(1.6), 9000, 9000, 9000)).verdict == "regression"
+    assert diff(with_calls(restless(1.6), 9000, 9000, 9000), base).verdict == "improvement"
+    assert diff(base, with_calls(restless(1.6), 13_500, 13_500, 50)).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("new_starts", "verdict"), [((1, 3, 5), "regression"), ((5, 6, 7), "inconclusive")])
+def test_a_slowdown_of_all_ops_is_believed_of_runs_that_took_turns(new_starts, verdict):
+    base = [loop(jitter=0.01, seed=start, start=start * 10**9) for start in (0, 2, 4)]
+    slow = restless(1.4, mm=560)
+    new = [loop(slow, outside_us=162 * 1.4, jitter=0.01, seed=start, start=start * 10**9) for start in new_starts]
+    assert diff(base, new).verdict == verdict

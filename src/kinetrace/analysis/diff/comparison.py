@@ -61,7 +61,7 @@ def compare(base: Sequence[Run], new: Sequence[Run], fail_over_pct: float = FAIL
             raise TraceError(f"{title} has no ops, kernels or steps to compare. `kinetrace summary` says why.")
     base_ranks, new_ranks = ranked(base), ranked(new)
     before, after = paced = sides(base_ranks, new_ranks)
-    evidence = weigh(before, after, machine(before, after, touched(before, after)))
+    evidence = weigh(before, after, machine(before, after, touched(before, after)), fail_over_pct)
     decided = verdict(evidence, fail_over_pct) if bool(before.steps) == bool(after.steps) else INCONCLUSIVE
 
     added = added_ns(before, after, evidence.machine)

@@ -59,6 +59,7 @@ class Digest:
     own_ns: Floats
     held_ns: Floats  # these add up to the typical step
     mean_ns: Floats  # likewise, to the mean of all steps but the slowest tenth
+    shortest_ns: Floats  # what the shortest of a step's calls typically holds
     median_ns: float  # of whole steps
     crowded_ns: float  # of the typical step, at most, was spent waiting for a core
     blocks_ns: Floats  # `held_ns` in each block
@@ -97,8 +98,9 @@ def measure(trace: Trace) -> Digest:
         own_ns=_typical(whole, _OWN, *size)[0],
         held_ns=held_ns,
         mean_ns=np.bincount(places["part"].to_numpy(), places["held_ns"].to_numpy() * in_usual) / len(usual),
+        shortest_ns=_shortest(found),
         median_ns=float(np.median(step_ns)),
-        crowded_ns=hidden_ns(on_host, trace.meta.crowding, float(step_ns.mean()), float(held_ns.sum()), steps),
+        crowded_ns=hidden_ns(on_host, trace.meta, float(step_ns.mean()), float(held_ns.sum()), steps),
         blocks_ns=_typical(in_blocks, _HELD_IN_BLOCK, np.bincount(block_of), len(found.parts)),
         sites=sites(views, compared, found),
     )
@@ -123,6 +125,12 @@ def _typical(places: pl.DataFrame, usual: pl.Expr, steps: NDArray[np.intp], part
     total_ns = np.zeros((len(steps), parts))
     np.add.at(total_ns, (by_place["block"].to_numpy(), by_place["part"].to_numpy()), by_place["ns"].to_numpy())
     return total_ns / steps[:, None]
+
+
+def _shortest(found: Calls) -> Floats:
+    table = pl.DataFrame({"part": found.part, "step": found.step, "held_ns": found.held_ns})
+    typical = table.group_by("part", "step").min().group_by("part").agg(_HELD)
+    return np.asarray(np.bincount(typical["part"].to_numpy(), typical["held_ns"].to_numpy(), len(found.parts)), float)
 
 
 def _counts(found: Calls, steps: int) -> list[Count]:

@@ -111,6 +111,7 @@ def _joined(cycles: Sequence[Digest]) -> Digest:
         own_ns=mean("own_ns"),
         held_ns=mean("held_ns"),
         mean_ns=mean("mean_ns"),
+        shortest_ns=mean("shortest_ns"),
         median_ns=float(np.median([one.median_ns for one in cycles])),
         crowded_ns=float(np.average([one.crowded_ns for one in cycles], weights=steps)),
         blocks_ns=np.vstack([spread(one, one.blocks_ns, parts) for one in cycles]),

@@ -49,6 +49,10 @@ class Side:
     def mean_ns(self) -> Floats:
         return np.asarray(np.median([spread(one, one.mean_ns, self.parts) for one in self.runs], 0))
 
+    @cached_property
+    def shortest_ns(self) -> Floats:
+        return np.asarray(np.median([spread(one, one.shortest_ns, self.parts) for one in self.runs], 0))
+
     @property
     def step_ns(self) -> float:
         return float(self.held_ns.sum())

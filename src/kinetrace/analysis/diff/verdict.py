@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinetrace.analysis.diff import broad
 from kinetrace.analysis.diff.digest import Floats
 from kinetrace.analysis.diff.machine import WIDEST_DRIFT, Machine
 from kinetrace.analysis.diff.shares import added_ns
@@ -62,7 +63,7 @@ def by_run(base: Side, new: Side) -> bool:
     return len(base.runs) + len(new.runs) > 3
 
 
-def weigh(base: Side, new: Side, machine: Machine) -> Evidence:
+def weigh(base: Side, new: Side, machine: Machine, size_pct: float) -> Evidence:
     before, after = (side.runs_ns if by_run(base, new) else side.blocks_ns for side in (base, new))
     none = Machine.unchanged(len(base.parts))
     mean_pct = percent(float(log(new.mean_ns.sum()) - log(base.mean_ns.sum())))
@@ -74,13 +75,27 @@ def weigh(base: Side, new: Side, machine: Machine) -> Evidence:
     shared = noise(before[:, machine.controls].sum(1), after[:, machine.controls].sum(1))
     shared = shared if by_run(base, new) else max(min(_SLOW_DRIFT * shared, WIDEST_DRIFT), shared)
     doubt = machine.most / math.sqrt(min(len(base.runs), len(new.runs)))
-    if len(machine.controls) == 0 or math.isinf(shared) or abs(machine.change) + _ROUNDING >= max(doubt, shared):
+    is_even = len(machine.controls) == 0 or math.isinf(shared) or abs(machine.change) + _ROUNDING >= max(doubt, shared)
+    if is_even or _is_broad(base, new, _with_crowding(measured, base, new), machine, size_pct):
         machine, judged = none, measured
     else:
         judged = _own(base, new, before, after, machine, noise)
     if measured.margin > _EXACT:
         measured, judged = (_with_crowding(each, base, new) for each in (measured, judged))
     return Evidence(measured, judged, machine, mean_pct, is_identical=False)
+
+
+def _is_broad(base: Side, new: Side, measured: Estimate, machine: Machine, size_pct: float) -> bool:
+    """Whether a change of the size is the job's, with no one op to show for it."""
+    if not measured.is_significant or abs(measured.pct) < size_pct:
+        return False
+    beyond = broad.beyond_machine(measured.change, machine.change)
+    faster, slower = (base, new) if measured.change > 0 else (new, base)
+    return (
+        broad.took_turns(base, new)
+        or (beyond > 2 * measured.margin and percent(beyond) >= size_pct)
+        or percent(broad.of_more_calls(faster, slower)) > size_pct
+    )
 
 
 def _own(
