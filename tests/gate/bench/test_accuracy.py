@@ -102,6 +102,7 @@ def test_a_small_gradient_is_checked_by_itself_unless_it_is_all_rounding_error()
     assert "the gradient has" in accuracy.compare(gradients(EAGER * 1.03, EAGER, 0), *references, 1e-4).problem
 
 
-def test_outputs_with_no_finite_number_cannot_be_checked():
+def test_outputs_with_no_finite_number_but_zero_cannot_be_checked():
     assert not accuracy.has_values(dict(accuracy.tensors([None, torch.full((3,), math.nan), torch.zeros(0)])))
+    assert not accuracy.has_values(dict(accuracy.tensors(torch.zeros(3))))  # as behind a head that starts at zero
     assert accuracy.has_values(dict(accuracy.tensors(0.5)))

@@ -48,8 +48,8 @@ def tensors(value: object, path: str = "output", within: tuple[int, ...] = ()) -
 
 
 def has_values(outputs: Outputs) -> bool:
-    """Without any, every comparison would pass."""
-    return any(tensor.isfinite().any() for tensor in outputs.values())
+    """Without any, a comparison would pass whatever the layers before had computed."""
+    return any((tensor.isfinite() & (tensor != 0)).any() for tensor in outputs.values())
 
 
 def compare(actual: Outputs, eager: Outputs, exact: Outputs, tolerance: float, rounding: float = 0) -> Deviation:

@@ -75,7 +75,7 @@ class Stages:
     def _references(self, subject: Subject) -> tuple[_Steps, _Steps]:
         eager = _two_steps(subject.copy())
         if not all(map(accuracy.has_values, eager)):
-            raise _Failed("eager_fail_to_run", "it returns no finite number, so there is nothing to compare")
+            raise _Failed("eager_fail_to_run", "its outputs are all zero, NaN or infinite, so no check could fail")
         if problem := self._compare(_two_steps(subject.copy()), eager, eager).problem:
             raise _Failed("eager_two_runs_differ", problem)
         draw = subject.next_draw()
