@@ -53,6 +53,7 @@ def calls(queues: Queues, windows: Windows) -> Calls:
     is_collective = runs_on_host(spans)
     nests = on_host & (step >= 0) & ~outlasts & ~spans.flagged(ASYNC) & ~is_collective
     parent = spans.nest(nests)
+    spans = _uncrossed(spans, nests, parent)
     own_ns = np.where(nests, spans.self_ns(parent), np.where(outlasts & ~is_collective, 0, spans.duration_ns).clip(0))
 
     free = _Free(spans, Intervals.union(windows.start_ns, windows.end_ns))
@@ -73,6 +74,18 @@ def calls(queues: Queues, windows: Windows) -> Calls:
     inside_ns = Intervals.covered_by(spans, nests).within(windows.steps.start_ns, windows.steps.end_ns)
     outside_ns = windows.steps.duration_ns - inside_ns
     return Calls(parts, rows, part_of, step[rows], own_ns[rows], free.held_ns[rows], outside_ns)
+
+
+def _uncrossed(spans: Spans, members: NDArray[np.bool_], parent: NDArray[np.int32]) -> Spans:
+    """Where times were rounded, a call may outlast its caller. Both would claim its time, so the caller ends there."""
+    every = np.flatnonzero(members)
+    follows = spans.lane[every[1:]] == spans.lane[every[:-1]]
+    rows, earlier, end_ns = every[1:][follows], every[:-1][follows], spans.end_ns.copy()
+    while (is_over := earlier != parent[rows]).any():
+        rows, earlier = rows[is_over], earlier[is_over]
+        end_ns[earlier] = np.minimum(end_ns[earlier], spans.start_ns[rows])
+        earlier = parent[earlier]
+    return spans.with_columns(end_ns=end_ns)
 
 
 def _of_lane(spans: Spans, members: NDArray[np.bool_], lane: int) -> NDArray[np.intp]:

@@ -44,7 +44,10 @@ def counts_differ(base: Count, new: Count) -> bool:
     gap = abs(base.total * new.steps - new.total * base.steps)
     if base.steps == new.steps or (base.fewest, base.most) != (new.fewest, new.most):
         return gap > 0
-    return gap > (base.most - base.fewest) * (base.steps + new.steps)
+    short, long = sorted((base, new), key=lambda count: count.steps)
+    more_steps, more_calls = long.steps - short.steps, long.total - short.total
+    is_continued = base.fewest * more_steps <= more_calls <= base.most * more_steps
+    return not is_continued or gap > (base.most - base.fewest) * (base.steps + new.steps)
 
 
 def touched(base: Side, new: Side) -> list[bool]:

@@ -8,6 +8,7 @@ _VARYING = re.compile(
     r"""
       (?<=\#\#\ Call\ CompiledFxGraph\ )\S+
     | (?<=Torch-Compiled\ Region:\ )[\d/]+
+    | (?<=^graph_)\d+(?=_)
     | (?<=\#)\d+\b
     | (?<=/tmp/)tmp\w{8}\b
     | (?<=/)[a-z2-7]{2}/c[a-z2-7]{51}\b                     # a file in Inductor's cache

@@ -14,6 +14,7 @@ from kinetrace.analysis.queues import NEVER, Queues, Times
 from kinetrace.analysis.views import Views
 from kinetrace.model import OP, Spans, device_work, samples
 
+REPEATS_OF = "repeats of "
 _COMPILING = re.compile(r"(_compile\.\S*compile_inner|entire_frame_compile|compile_fx\.\S*) \(dynamo_timed\)")
 
 
@@ -44,8 +45,9 @@ def _chosen(views: Views) -> tuple[str, Steady, str]:
         return "", _whole(spans), ""
     kept = steady(views)
     if isinstance(kept, Steady):
-        source = found.source or f"repeats of {kept.repeated_op}"
-        return source, _without_compilation(_without_cut_end(kept, found, spans), spans), ""
+        source = found.source or f"{REPEATS_OF}{kept.repeated_op}"
+        kept = _without_rebuilt_buckets(_without_cut_end(kept, found, spans), spans)
+        return source, _without_compilation(kept, spans), ""
     if len(found.number):
         return found.source, _last_full_step(Steady(*found[1:]), spans), kept
     return "", _whole(spans), f"{kept} The whole trace counts as one step, with any start-up in it."
@@ -64,6 +66,12 @@ def _without_cut_end(kept: Steady, found: steps.Found, spans: Spans) -> Steady:
     counts, duration_ns = _op_counts(kept, spans), kept.duration_ns
     is_cut = counts[-1] < counts[:-1].min() or 2 * duration_ns[-1] < duration_ns[:-1].min()
     return kept.only(slice(-1)) if is_cut else kept
+
+
+def _without_rebuilt_buckets(kept: Steady, spans: Spans) -> Steady:
+    """DDP regroups its gradients in the job's second step, which passes for warm-up in some runs only."""
+    rebuilds = len(kept) > 2 and kept.number[0] == 1 and "DistributedDataParallel.forward" in spans.names
+    return kept.only(slice(1, None)) if rebuilds else kept
 
 
 def _without_compilation(kept: Steady, spans: Spans) -> Steady:
