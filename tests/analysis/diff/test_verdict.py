@@ -180,3 +180,24 @@ def test_a_slowdown_of_all_ops_is_believed_of_runs_that_took_turns(new_starts, v
     slow = restless(1.4, mm=560)
     new = [loop(slow, outside_us=162 * 1.4, jitter=0.01, seed=start, start=start * 10**9) for start in new_starts]
     assert diff(base, new).verdict == verdict
+
+
+def test_the_first_step_of_a_run_that_crashed_is_no_regression():
+    found = diff(loop(jitter=0.01), with_mm(9000, steps=1, first=0))
+    assert found.verdict == "inconclusive"
+    assert "the steps of NEW may all be start-up" in found.reason
+
+
+def test_a_stall_in_most_steps_is_not_put_down_to_the_machines_speed():
+    usual = on_a_slow_machine(1.2)
+    found = diff(loop(), loop(lambda step: usual | {"aten::mm": 90_000} if step % 3 else usual, 30))
+    assert found.verdict == "inconclusive"
+    assert "the mean step moved" in found.reason
+    assert "aten::mm" in found.reason
+
+
+def test_jitter_in_a_few_ops_does_not_pass_for_a_slower_machine():
+    few = {"aten::mm": 500, "aten::relu": 200, "aten::add": 300}
+    base = loop(few, 20, outside_us=0, jitter=0.05, seed=2)
+    slower = (loop(scaled(1.3, few), 20, outside_us=0, jitter=0.05, seed=seed) for seed in range(10, 18))
+    assert {diff(base, new).verdict for new in slower} == {"regression"}

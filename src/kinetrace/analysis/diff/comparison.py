@@ -14,7 +14,7 @@ from kinetrace.analysis.diff.machine import machine
 from kinetrace.analysis.diff.runs import Run
 from kinetrace.analysis.diff.shares import added_ns
 from kinetrace.analysis.diff.sides import Ranks, Side, ranked, sides
-from kinetrace.analysis.diff.verdict import IMPROVEMENT, INCONCLUSIVE, REGRESSION, verdict, weigh
+from kinetrace.analysis.diff.verdict import IMPROVEMENT, INCONCLUSIVE, REGRESSION, are_comparable, verdict, weigh
 from kinetrace.errors import OptionError, TraceError
 
 FAIL_OVER_PCT = 10.0
@@ -62,7 +62,7 @@ def compare(base: Sequence[Run], new: Sequence[Run], fail_over_pct: float = FAIL
     base_ranks, new_ranks = ranked(base), ranked(new)
     before, after = paced = sides(base_ranks, new_ranks)
     evidence = weigh(before, after, machine(before, after, touched(before, after)), fail_over_pct)
-    decided = verdict(evidence, fail_over_pct) if bool(before.steps) == bool(after.steps) else INCONCLUSIVE
+    decided = verdict(evidence, fail_over_pct) if are_comparable(before, after) else INCONCLUSIVE
 
     added = added_ns(before, after, evidence.machine)
     machine_ns = float(after.held_ns @ -np.expm1(-evidence.machine.effect))
@@ -84,7 +84,7 @@ def compare(base: Sequence[Run], new: Sequence[Run], fail_over_pct: float = FAIL
         overlap_ns=after.step_ns - before.step_ns - machine_ns - float(added.sum()),
         counts=sorted(counted, key=lambda each: (-abs(each.new.per_step - each.base.per_step), each.name)),
         differences=differences(_conditions(base_ranks), _conditions(new_ranks)),
-        notes=[*wording.notes("BASE", base, base_ranks, before), *wording.notes("NEW", new, new_ranks, after)],
+        notes=wording.titled(wording.notes(base, base_ranks, before), wording.notes(new, new_ranks, after)),
     )
 
 

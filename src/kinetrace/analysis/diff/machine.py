@@ -89,9 +89,10 @@ def _unevenness(base: Side, new: Side, controls: NDArray[np.intp], ratio: Floats
     """The standard deviation of the controls' changes, less what their jitter from step to step accounts for."""
     weights = np.sqrt(base.own_ns[controls])
     variance = np.average((ratio[controls] - np.average(ratio[controls], weights=weights)) ** 2, weights=weights)
+    by_chance = 1 + _BAND * math.sqrt(2) / max(len(controls) - 1, 1)  # the variance of a few is itself far from sure
     for side in (base, new):
         blocks = log(side.blocks_ns[:, controls])
         blocks -= np.median(blocks, 0)
         blocks -= np.median(blocks, 1, keepdims=True)
-        variance -= np.average(_jitter(blocks) ** 2, weights=weights) / len(blocks)
+        variance -= by_chance * np.average(_jitter(blocks) ** 2, weights=weights) / len(blocks)
     return math.sqrt(max(variance, 0))

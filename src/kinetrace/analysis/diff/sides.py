@@ -29,6 +29,11 @@ class Side:
         """In all its runs. A whole trace is none."""
         return sum(one.steps for one in self.runs if one.source)
 
+    @property
+    def is_steady(self) -> bool:
+        """Whether its steps are known to be past start-up."""
+        return not any(one.doubt for one in self.runs)
+
     @cached_property
     def runs_ns(self) -> Floats:
         return np.array([spread(one, one.held_ns, self.parts) for one in self.runs])

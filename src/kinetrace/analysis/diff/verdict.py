@@ -63,6 +63,11 @@ def by_run(base: Side, new: Side) -> bool:
     return len(base.runs) + len(new.runs) > 3
 
 
+def are_comparable(base: Side, new: Side) -> bool:
+    """A whole trace is no step, and the first step of a run that crashed is no steady one."""
+    return (bool(base.steps), base.is_steady) == (bool(new.steps), new.is_steady)
+
+
 def weigh(base: Side, new: Side, machine: Machine, size_pct: float) -> Evidence:
     before, after = (side.runs_ns if by_run(base, new) else side.blocks_ns for side in (base, new))
     none = Machine.unchanged(len(base.parts))

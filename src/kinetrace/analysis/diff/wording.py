@@ -1,16 +1,18 @@
 """The verdict's reason in a sentence, and the notes on what may have bent it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from kinetrace.analysis.diff.changes import Change
 from kinetrace.analysis.diff.runs import Run
 from kinetrace.analysis.diff.sides import Ranks, Side
 from kinetrace.analysis.diff.verdict import INCONCLUSIVE, UNCHANGED, Evidence, by_run, percent
+from kinetrace.analysis.diff.windows import REPEATS_OF
 from kinetrace.quantities import counted, duration
 
 _LONGEST_NAME = 80
 _LEAST_DRIFT_PCT = 3  # that is worth a word
+_FAR_MORE = 3  # times the typical step's change, and the mean's is the news
 _MORE_RUNS = "five or more runs a side, taken in turns, would settle it"
 
 
@@ -39,13 +41,16 @@ def _doubt(evidence: Evidence, base: Side, new: Side, size_pct: float) -> str:
     more = "more runs a side, taken in turns, would settle it" if by_run(base, new) else _MORE_RUNS
     if bool(base.steps) != bool(new.steps):
         return "only one side has steps; label each turn of the loop with record_function"
+    if base.is_steady != new.is_steady:
+        return f"the steps of {'NEW' if base.is_steady else 'BASE'} may all be start-up; record more of them"
     if math.isinf(measured.margin):
-        return "one sample a side cannot show a change; record five or more steps, or several runs a side"
-    if measured.is_within(size_pct) and judged.is_within(size_pct):
+        return "one sample a side cannot show a change; record more steps, or several runs a side"
+    is_small = measured.is_within(size_pct) and judged.is_within(size_pct)
+    if is_small or abs(evidence.mean_pct) > size_pct + _FAR_MORE * abs(measured.pct):
         part = base.parts[int((math.copysign(1, evidence.mean_pct) * (new.mean_ns - base.mean_ns)).argmax())]
         return (
             f"the mean step moved by {evidence.mean_pct:+.1f}%, most of all in {_brief(part.name)}, so some steps "
-            f"were disturbed or do other work; {more}"
+            "were disturbed or do other work; record again on an idle machine to tell which"
         )
     title, slower = ("NEW", new) if measured.change > 0 else ("BASE", base)
     if 100 * slower.crowded_ns > max(size_pct / 2, _LEAST_DRIFT_PCT) * slower.step_ns:
@@ -61,15 +66,26 @@ def _brief(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
 
-def notes(title: str, given: Sequence[Run], used: Sequence[Ranks], side: Side) -> Iterator[str]:
+def notes(given: Sequence[Run], used: Sequence[Ranks], side: Side) -> Iterator[str]:
     """About one side."""
-    yield from dict.fromkeys(f"{title}: {one.doubt}" for one in side.runs if one.doubt)
+    yield from (one.doubt for one in side.runs if one.doubt)
+    for source in (one.source for one in side.runs if one.source.startswith(REPEATS_OF)):
+        yield f"No steps are marked, so {_brief(source)} stand in for them, and their number is not compared."
     if left_out := len(given) - len(used):
-        yield f"{title}: {counted(left_out, 'run')} without steady steps left out."
+        yield f"{counted(left_out, 'run')} without steady steps left out."
     if lacking := len(used) - len(side.runs):
-        yield f"{title}: {counted(lacking, 'run')} without the compared rank left out."
+        yield f"{counted(lacking, 'run')} without the compared rank left out."
     metas = [one.meta for run in given for one in run]
     if dropped := sum(meta.dropped for meta in metas):
-        yield f"{title}: {counted(dropped, 'event')} dropped, so counts are too low and time moves to the callers."
+        yield f"{counted(dropped, 'event')} dropped, so counts are too low and time moves to the callers."
     if cut := sum(not meta.complete for meta in metas if meta.role != "worker"):
-        yield f"{title}: {counted(cut, 'trace')} incomplete, so some of the time may be missing."
+        yield f"{counted(cut, 'trace')} incomplete, so some of the time may be missing."
+
+
+def titled(of_base: Iterable[str], of_new: Iterable[str]) -> list[str]:
+    """Each note once, with the sides that it is about."""
+    sides = {"BASE": [*of_base], "NEW": [*of_new]}
+    return [
+        f"{' and '.join(title for title, said in sides.items() if note in said)}: {note}"
+        for note in dict.fromkeys(sides["BASE"] + sides["NEW"])
+    ]
