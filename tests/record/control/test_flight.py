@@ -120,9 +120,13 @@ def test_a_request_warms_up_and_rounds_up_beside_the_ring_which_gets_its_samples
     first, last = trace.meta.metadata["capturedSteps"]
     assert (first % 10, last - first, names(trace)["aten::addmm"]) == (0, 2, 3)
     assert first > before + 20
-    (ring,) = read(training.do("for _ in range(30): step()\nanswer = handle.save()"))
-    (gap,) = ring.meta.gaps
-    assert ring.spans.start_ns[ring.spans.named(lambda name: "typed.py" in name)].max() >= gap.end_ns
+
+    def is_sampled_again():  # thirty steps may fall between two samples
+        (ring,) = read(training.do("for _ in range(30): step()\nanswer = handle.save()"))
+        (gap,) = ring.meta.gaps
+        return (ring.spans.start_ns[ring.spans.named(lambda name: "typed.py" in name)] >= gap.end_ns).any()
+
+    until(is_sampled_again)
 
 
 def test_a_request_may_leave_out_host_ops_and_start_at_a_time(training):
