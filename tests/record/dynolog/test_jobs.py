@@ -177,10 +177,10 @@ def test_a_request_by_time_starts_then_and_says_what_it_ignores(fleet):
     assert trace["baseTimeNanoseconds"] >= (start_ms - 1) * 10**6
     assert all(spans(trace, category) for category in ("cpu_op", "python_function", "cpu_instant_event"))
     assert 0 in {poll.wants for poll in fleet.polls(job, seen)}
-    assert "line 8: PROFILE_MEMORY is not supported" in job.log.read_text()
     has_backend = torch.accelerator.current_accelerator() is not None  # a CUDA wheel has, even without a GPU
-    assert ("CUSTOM_CONFIG is ignored" in job.log.read_text()) != has_backend
-        assert words in " ".join(trace["kinetrace"]["processes"][0]["meta"]["notes"])
+    for said in (job.log.read_text(), " ".join(trace["kinetrace"]["processes"][0]["meta"]["notes"])):
+        assert "line 8: PROFILE_MEMORY is not supported" in said
+        assert ("CUSTOM_CONFIG is ignored" in said) != has_backend
 
 
 @pytest.mark.parametrize(
