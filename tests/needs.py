@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -31,6 +32,16 @@ def need_opencl():
 def need_pyopencl():
     need_opencl()
     need(find_spec("pyopencl"), "pyopencl is not installed")
+
+
+def need_example_device():
+    need_pyopencl()
+    if is_oldest_torch():
+        pytest.skip("this torch cannot have a device that is written in Python")
+
+
+def is_oldest_torch():
+    return version("torch").startswith("2.9.")
 
 
 def need_opencl_headers():

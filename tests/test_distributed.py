@@ -8,7 +8,7 @@ import pytest
 from builders import command_line
 from commands import NO_INDUCTOR, run, script
 from jobs import MS, rank_trace, timeline
-from needs import TRACES, need_traces
+from needs import TRACES, is_oldest_torch, need_traces
 
 import kinetrace
 from kinetrace import formats
@@ -71,7 +71,9 @@ def load(folder):
 def test_a_late_gloo_rank_is_found_in_every_step(gloo_job, recorder, groups):
     traces = load(gloo_job / recorder)
     assert traces.processes.select("rank", "cycle").rows() == [(0, 0), (0, 1), (1, 0), (1, 1)]
-    assert (set(traces.collectives["group"]), set(traces.ranks["clock_offset_ns"])) == (groups, {0})
+    assert set(traces.collectives["group"]) == groups
+    if recorder == "own" or not is_oldest_torch():  # whose traces name no host, so the offsets are estimated
+        assert set(traces.ranks["clock_offset_ns"]) == {0}
     early, late = traces.rank_steps.partition_by("rank")
     assert late["step"].to_list() == [1, 2, 3, 5, 6, 7]
     assert min(late["late_ns"].median(), early["waiting_ns"].median()) > 30 * MS

@@ -51,7 +51,7 @@ def test_summary_names_the_stuck_rank_and_what_each_thread_was_inside(tmp_path, 
         for rank in ranks[::-1]:
             stack.enter_context(rank)
             stack.callback(rank.kill)  # rank 0 first, which would otherwise see its peer go
-        assert [rank.stdout.readline() for rank in ranks] == [b"\n", b"\n"]
+        assert all(b"\n" in rank.stdout for rank in ranks)  # reads past what Gloo may print
 
     summary = json.loads(command_line(monkeypatch, capsys, "summary", tmp_path / "out", "--json")[1])
     (hang,), (waiting, stuck) = summary["hangs"], summary["processes"]

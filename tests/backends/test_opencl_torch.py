@@ -10,7 +10,7 @@ import pytest
 from backends.opencl_traces import check_whole
 from commands import ROOT, kinetrace, run, script
 from launch.runs import record
-from needs import need_pyopencl
+from needs import need_example_device
 
 from kinetrace import formats
 from kinetrace.analysis.critical_path import critical_path
@@ -36,7 +36,7 @@ NODE = "autograd::engine::evaluate_function: "
 @pytest.fixture(scope="module")
 def example(tmp_path_factory):
     """Its table, its JSON, and its averages."""
-    need_pyopencl()
+    need_example_device()
     folder = tmp_path_factory.mktemp("example")
     source = f"""
         import json, runpy
@@ -103,7 +103,7 @@ def test_the_table_has_the_device_columns(example):
 
 
 def test_an_unmodified_training_script_under_run(tmp_path):
-    need_pyopencl()
+    need_example_device()
     source = """
         import device, torch
         from torch import nn

@@ -6,6 +6,7 @@ import time
 import pytest
 import torch
 from backends.scripted import install
+from needs import is_oldest_torch
 from profiles import ExperimentalConfig, exported, named, spans
 from torch.autograd import DeviceType
 from torch.autograd.profiler_util import EventList, FunctionEvent
@@ -137,7 +138,7 @@ def test_the_kernels_of_two_backends_have_their_own_device_types(fake, monkeypat
         fake.launch(duration_ns=1000)
         other.launch(duration_ns=2000, device=1)
         pause()
-    types = [DeviceType.PrivateUse1, DeviceType.XPU]
+    types = [DeviceType.PrivateUse1, DeviceType.CUDA if is_oldest_torch() else DeviceType.XPU]  # as its own profiler
     assert [(e.device_type, e.device_index) for e in named(finished, "gemm")] == list(zip(types, (0, 1), strict=True))
     assert [row.device_type for row in finished.key_averages() if row.key == "gemm"] == types
     assert named(finished, "both")[0].device_time_total == pytest.approx(3)

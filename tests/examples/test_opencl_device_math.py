@@ -4,7 +4,7 @@ import sys
 
 import pytest
 from commands import ROOT, run, script
-from needs import need_pyopencl
+from needs import need_example_device
 from record.control.jobs import job
 
 EXAMPLE = {"PYTHONPATH": ROOT / "examples/opencl_device"}
@@ -32,7 +32,7 @@ def train(where, **options):
 
 @pytest.fixture(scope="module", autouse=True)
 def opencl():
-    need_pyopencl()
+    need_example_device()
 
 
 @pytest.fixture(scope="module")

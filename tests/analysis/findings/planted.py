@@ -53,7 +53,7 @@ class Scenes:
     def record(self, *scenes):
         run = launch(Path(mkdtemp(dir=self._root)), *self._words, self._program, *scenes, **self._options)
         metas = {file: trace.meta for file in formats.find(run.folder) for trace in formats.read(file)}
-        reports = [json.loads(line) for line in run.stdout.splitlines()]
+        reports = [json.loads(line) for line in run.stdout.splitlines() if line.startswith("{")]  # not Gloo's
         for scene in scenes:
             queued_ns = {report["pid"]: report["queued_ns"] for report in reports if report["scene"] == scene}
             self._queued_ns[scene] = max(queued_ns.values())

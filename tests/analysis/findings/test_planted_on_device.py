@@ -3,14 +3,14 @@
 import pytest
 from analysis.findings.planted import Scenes, despite_load
 from commands import ROOT
-from needs import need_pyopencl
+from needs import need_example_device
 
 ONE_CORE = {"POCL_MAX_PTHREAD_COUNT": 1, "POCL_CPU_MAX_CU_COUNT": 1}  # so a kernel's CPU time is its length
 
 
 @pytest.fixture(scope="module")
 def scenes(tmp_path_factory):
-    need_pyopencl()
+    need_example_device()
     names = "tiny_kernels", "large_kernels", "reads_each_step", "reads_nothing"
     env = {"PYTHONPATH": ROOT / "examples/opencl_device", **ONE_CORE}
     return Scenes(tmp_path_factory.mktemp("device"), "on_device.py", names, "--backend", "opencl", env=env)

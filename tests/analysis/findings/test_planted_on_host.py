@@ -3,6 +3,7 @@
 import pytest
 from analysis.findings.planted import Scenes, despite_load
 from commands import ROOT
+from needs import is_oldest_torch
 
 from kinetrace.analysis.findings.lines import location
 from kinetrace.model import samples
@@ -62,5 +63,6 @@ def test_compilations_have_their_guard_and_graph_breaks_their_line(scenes):
     assert trace.meta.start_ns < first.start_ns < first.end_ns < again.start_ns
     breaks, owners = samples.graph_breaks(trace), Owners(trace.meta)
     lines = [location(owners.users_frame(event.stack)) for event in (first, *breaks)]
-    assert lines == list(map(scenes.line, ("compiles_by_mode", "print in scaled", "print in looped")))
+    in_loop = [] if is_oldest_torch() else ["print in looped"]  # it does not say where it gave a function up
+    assert lines == list(map(scenes.line, ("compiles_by_mode", "print in scaled", *in_loop)))
     assert all("print" in found.reason for found in breaks)

@@ -8,7 +8,7 @@ from commands import NO_INDUCTOR, ROOT, counts, run, script, summary
 from compat.attach import scenes
 from launch.runs import record
 from libraries.compilers import failing
-from needs import need_opencl
+from needs import need_example_device
 
 TRAINING = """
     import json, torch, kinetrace
@@ -58,7 +58,7 @@ def test_with_a_python_backend(failures, scene):
 
 
 def test_opencl_kernels_are_linked_to_forward_and_backward_ops(tmp_path):
-    need_opencl()
+    need_example_device()
     env = {"PYTHONPATH": ROOT / "examples/opencl_device"}
     found = json.loads(run(sys.executable, script(tmp_path, TRAINING), env=env, cwd=tmp_path).stdout)
     document = json.loads((tmp_path / "trace.json").read_text())

@@ -23,7 +23,7 @@ def serve():
         scope = globals()
         scope["answer"] = None
         exec(compile(json.loads(line), os.path.abspath("typed.py"), "exec"), scope)
-        print(json.dumps(scope["answer"], default=str), flush=True)
+        print("answer: " + json.dumps(scope["answer"], default=str), flush=True)
 serve()
 """
 
@@ -40,9 +40,9 @@ class Job:
         print(json.dumps(textwrap.dedent(source)), file=self.process.stdin, flush=True)
 
     def finish(self):
-        line = self.process.stdout.readline()
+        line = next((line for line in self.process.stdout if "answer: " in line), "")  # Gloo may print too
         assert line, self.stderr
-        return json.loads(line)
+        return json.loads(line.partition("answer: ")[2])
 
     def do(self, source):
         self.begin(source)
