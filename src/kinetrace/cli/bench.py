@@ -106,7 +106,7 @@ def check(
 
 @app.command()
 def update(suite_file: SuiteFile, folders: Folders) -> None:
-    """Make results the expected ones, and store their durations for sharding."""
+    """Make results the expected ones, and store their durations."""
     from kinetrace.gate.bench import store, suite, update
 
     chosen = suite.read(suite_file)
