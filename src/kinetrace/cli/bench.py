@@ -44,7 +44,7 @@ def run(
     for case in cases:
         _print(log.heading(case))
         with Progress(case.model_name, quiet_s=10) as progress:
-            done = list(machine.run(case, runs, again, lambda text: setattr(progress, "activity", text)))
+            done = list(machine.run(case, runs, again, progress.tell))
         _print(line for one in done for line in log.lines(*one))
     of_shard = f" of shard {part}" if part.count > 1 else ""
     say(printable(f"{counted(len(cases) * runs, 'result')}{of_shard} in {output}. Next: `kinetrace bench check`."))
@@ -95,7 +95,7 @@ def check(
         check.require_build(results, str(build_id))
     base = store.read_suite(chosen.name, [baseline]) if baseline else None
     with Progress("checking") as progress:
-        report = check.check(chosen, results, base, fail_over_pct, lambda text: setattr(progress, "activity", text))
+        report = check.check(chosen, results, base, fail_over_pct, progress.tell)
     with printing():
         if as_json or as_markdown:
             sys.stdout.write((document if as_json else markdown).render(report))

@@ -32,7 +32,7 @@ def backend(
 
     _prepare(timeout_s, junit_file)
     with Progress("starting") as progress:
-        report = runner.run(name, checks or (), timeout_s, lambda text: setattr(progress, "activity", text))
+        report = runner.run(name, checks or (), timeout_s, progress.tell)
     print((render.as_json if as_json else render.table)(report), end="", flush=True)
     if junit_file:
         with replacing(junit_file) as file:
@@ -63,7 +63,7 @@ def pytorch(
     part, files = Shard.parse(shard), targets.find(tests)
     known = expected.ExpectedFailures(expected_failures or expected.SHIPPED)
     with Progress("starting") as progress:
-        comparison = compare(files, part, known, timeout_s, lambda text: setattr(progress, "activity", text))
+        comparison = compare(files, part, known, timeout_s, progress.tell)
     if comparison.results or not comparison.errors:
         sys.stdout.write((document if as_json else terminal).render(comparison))
         sys.stdout.flush()

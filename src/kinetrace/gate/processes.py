@@ -10,6 +10,16 @@ from pathlib import Path
 from typing import Any
 
 
+def python_running(module: str) -> list[str]:
+    """The command for a module's `main`.
+
+    Not `-m`, which puts the current folder on the path. There, a vendor's unbuilt sources would hide the installed
+    package, and a suite's select.py a module that torch needs.
+    """
+    program = f"import sys; sys.path[:] = filter(None, sys.path); from {module} import main; main()"
+    return [sys.executable, "-u", "-c", program]
+
+
 @contextmanager
 def process_group(command: Sequence[str | Path], **options: Any) -> Iterator[subprocess.Popen[bytes]]:
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options) as process:

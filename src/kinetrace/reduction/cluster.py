@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from kinetrace.errors import OptionError, UnavailableError
-from kinetrace.reduction.task import Failure, attempt, failed, name
+from kinetrace.formats.files import printable
+from kinetrace.reduction.task import Failure, attempt, failed
 from kinetrace.report.progress import Progress
 
 Result = TypeVar("Result")
@@ -38,7 +39,9 @@ def _work(reduce: Callable[[Path], Any], file: Path, release: str) -> bytes:
     if (theirs := version("kinetrace")) != release:
         raise UnavailableError(f"{worker} has Kinetrace {theirs}, and this is {release}. Install the same one on both.")
     if not file.exists():
-        raise UnavailableError(f"{worker} does not see {name(file)}. Put the traces on a file system that they share.")
+        raise UnavailableError(
+            f"{worker} does not see {printable(file)}. Put the traces on a file system that they share."
+        )
     return pickle.dumps(attempt(reduce, file))
 
 
@@ -112,7 +115,7 @@ def _outcome(result: bytes | None, file: Path) -> Any:
         return failed(file, "killed several Dask workers in turn. It may need more memory than one has.")
     outcome = pickle.loads(result)
     if isinstance(outcome, Failure):  # under the name that the user gave
-        return Failure(outcome.message.replace(name(file.absolute()), name(file), 1), outcome.error)
+        return Failure(outcome.message.replace(printable(file.absolute()), printable(file), 1), outcome.error)
     return outcome
 
 

@@ -1,12 +1,12 @@
 """The work on one file, wherever it runs. Its failure is a result too, so that it cannot sink the other files."""
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from kinetrace.errors import KinetraceError, TraceError
+from kinetrace.formats.files import printable
 
 Result = TypeVar("Result")
 
@@ -21,10 +21,10 @@ def attempt(reduce: Callable[[Path], Result], file: Path) -> Result | Failure:
     try:
         return reduce(file)
     except KinetraceError as error:
-        named = str(error) if name(file) in str(error) else f"{name(file)}: {error}"
+        named = str(error) if printable(file) in str(error) else f"{printable(file)}: {error}"
         return Failure(named, error.with_traceback(None))  # a traceback would keep the file's events alive
     except OSError as error:
-        return Failure(f"{name(file)}: {error.strerror or error}.", error.with_traceback(None))
+        return Failure(f"{printable(file)}: {error.strerror or error}.", error.with_traceback(None))
     except MemoryError:
         return failed(file, "needs more memory than there is. Record fewer steps, or read it on a larger machine.")
     except Exception as error:
@@ -32,10 +32,5 @@ def attempt(reduce: Callable[[Path], Result], file: Path) -> Result | Failure:
 
 
 def failed(file: Path, cause: str) -> Failure:
-    message = f"{name(file)} {cause}"
+    message = f"{printable(file)} {cause}"
     return Failure(message, TraceError(message))
-
-
-def name(file: Path) -> str:
-    """Messages go into JSON, which has no place for the undecodable bytes of a file name."""
-    return os.fsencode(file).decode(errors="backslashreplace")

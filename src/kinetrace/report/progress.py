@@ -29,6 +29,9 @@ class Progress:
         self._done.set()
         self._thread.join()
 
+    def tell(self, activity: str) -> None:
+        self.activity = activity
+
     def over(self, verb: str, files: Sequence[Item]) -> Iterator[Item]:
         for position, file in enumerate(files, 1):
             self.activity = f"{verb} file {position:,} of {len(files):,}" if len(files) > 1 else f"{verb} {file}"

@@ -6,6 +6,11 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
+def encodable(text: str) -> str:
+    """Lone surrogates, as in a path with undecodable bytes, become escapes, since UTF-8 cannot hold them."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def shortened(text: str, most: int) -> str:
     """Printable, and at most so long."""
     text = printable(text[: most + 1])

@@ -11,12 +11,9 @@ from importlib.util import find_spec
 from kinetrace.backends import registry
 from kinetrace.errors import OptionError, UnavailableError
 from kinetrace.gate.backend.results import CHECKS, Report, Result
-from kinetrace.gate.processes import process_group
+from kinetrace.gate.processes import process_group, python_running
 
 TIMEOUT_S = 60.0
-
-# Not `-m`: with the current folder on its path, a vendor's unbuilt sources would hide the installed package.
-_WORKER = "import sys; sys.path[:] = filter(None, sys.path); from kinetrace.gate.backend.worker import main; main()"
 
 
 def run(
@@ -32,7 +29,7 @@ def run(
     checks = [check for check in CHECKS if check in checks or not checks]
     start_s = time.monotonic()
     with process_group(
-        [sys.executable, "-u", "-c", _WORKER, flag, str(timeout_s), *checks],
+        [*python_running("kinetrace.gate.backend.worker"), flag, str(timeout_s), *checks],
         stdout=subprocess.PIPE,
         env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},  # pytest may have added some
     ) as worker:

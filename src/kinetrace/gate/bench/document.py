@@ -7,6 +7,7 @@ import msgspec
 from kinetrace.gate.bench.check import Checked, Report
 from kinetrace.gate.bench.results import Run
 from kinetrace.report import diff_json
+from kinetrace.report.text import encodable
 
 SCHEMA = 1
 _FIGURES = ("accuracy", "graph_breaks", "error", "eager_error", "compile_s", "step_ms", "peak_memory_bytes")
@@ -20,7 +21,7 @@ def render(report: Report) -> str:
         "identity": report.identity,
         "missing_shards": list(map(str, report.missing_shards)),
         "models": list(map(_model, report.models)),
-        "notes": list(map(_text, report.notes)),
+        "notes": list(map(encodable, report.notes)),
     }
     return msgspec.json.format(msgspec.json.encode(document)).decode() + "\n"
 
@@ -39,9 +40,4 @@ def _model(checked: Checked) -> dict[str, Any]:
 
 
 def _run(run: Run) -> dict[str, Any]:
-    return {name: getattr(run.result, name) for name in _FIGURES} | {"folder": _text(str(run.folder))}
-
-
-def _text(text: str) -> str:
-    """A path may have bytes that JSON has no place for."""
-    return text.encode(errors="backslashreplace").decode()
+    return {name: getattr(run.result, name) for name in _FIGURES} | {"folder": encodable(str(run.folder))}

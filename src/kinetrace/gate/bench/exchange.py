@@ -8,6 +8,7 @@ import msgspec
 from kinetrace.formats.atomic import replacing
 from kinetrace.gate.bench.records import Measurements
 from kinetrace.gate.bench.suite import Case
+from kinetrace.report.text import encodable
 
 
 class Exchange:
@@ -34,7 +35,7 @@ class Exchange:
 
     def note_source(self, name: str, digest: str) -> None:
         with self._sources.open("a") as file:
-            file.write(json.dumps([name.encode(errors="backslashreplace").decode(), digest]) + "\n")
+            file.write(json.dumps([encodable(name), digest]) + "\n")
 
     def sources(self) -> dict[str, str]:
         return dict(sorted(map(json.loads, self._sources.read_text().split("\n")[:-1])))

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from kinetrace.errors import MismatchError
+from kinetrace.report.text import encodable
 
 _TUNING = re.compile(
     r"(?!.*(CACHE|DIR|PATH|REDIS))"  # places differ between machines, and may hold a password
@@ -25,6 +26,10 @@ _MOST_SHOWN = 12
 class Identity(msgspec.Struct, frozen=True):
     build: dict[str, str]  # its `id`, and every installed package
     environment: dict[str, str]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return self.build | self.environment
 
 
 def current(build_id: str | None) -> Identity:
@@ -100,4 +105,4 @@ def _compiler() -> str:
 
 
 def _encodable(facts: dict[str, str]) -> dict[str, str]:
-    return {key: text.encode(errors="backslashreplace").decode() for key, text in facts.items()}
+    return {key: encodable(text) for key, text in facts.items()}

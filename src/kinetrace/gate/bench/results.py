@@ -62,7 +62,7 @@ class Results:
 
     def require_one_identity(self) -> None:
         problem, fix = "results of different builds or environments do not merge.", "Run them again with one."
-        sides = [(str(place), found.build | found.environment) for place, found in self.identities.items()]
+        sides = [(str(place), found.facts) for place, found in self.identities.items()]
         for other in sides[1:]:
             require_same(dict([sides[0], other]), problem, fix)
         devices: dict[tuple[str, str], tuple[str, dict[str, str]]] = {}

@@ -5,7 +5,6 @@ import secrets
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,8 +26,6 @@ from kinetrace.gate.shard import Shard
 from kinetrace.libraries.cache import CACHE_VARIABLE, cache_folder
 from kinetrace.messages import say
 
-# Not `-m`: a file beside the suite, such as select.py, would hide a module that torch needs.
-_WORKER = "import sys; sys.path[:] = filter(None, sys.path); from kinetrace.gate.bench.worker import main; main()"
 _POLL_S, _EXIT_S = 0.5, 5.0
 
 
@@ -113,7 +110,7 @@ class Runner:
             return store.keep(result, drafted, self._output)
 
     def _supervise(self, case: Case, exchange: Exchange, log: Path, show: Callable[[str], object]) -> Measurements:
-        command = (sys.executable, "-u", "-c", _WORKER, exchange.folder, Path.cwd())
+        command = [*processes.python_running("kinetrace.gate.bench.worker"), str(exchange.folder), str(Path.cwd())]
         place = {"cwd": self._suite.folder, "env": _environment(exchange)}
         deadline_s = time.monotonic() + case.timeout_s
         with log.open("ab") as file, processes.process_group(command, stdout=file, stderr=file, **place) as worker:
@@ -138,7 +135,7 @@ class Runner:
 def _require_resumable(earlier: Results, here: Identity, output: Path) -> None:
     for there in earlier.identities.values():
         identity.require_same(
-            {"stored": there.build | there.environment, "here": here.build | here.environment},
+            {"stored": there.facts, "here": here.facts},
             f"{output} holds results of another build or environment.",
             "Name another folder with -o.",
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from kinetrace import formats
 from kinetrace.analysis import diff
+from kinetrace.analysis.diff.verdict import INCONCLUSIVE, REGRESSION
 from kinetrace.errors import OptionError
 from kinetrace.gate.bench import identity
 from kinetrace.gate.bench.records import COMPILED
@@ -19,12 +20,12 @@ class Speed(NamedTuple):
 
     @property
     def is_slower(self) -> bool:
-        return self.comparison.verdict == "regression"
+        return self.comparison.verdict == REGRESSION
 
     @property
     def is_doubtful(self) -> bool:
         found = self.comparison
-        return found.verdict == "inconclusive" and found.change_pct >= found.fail_over_pct
+        return found.verdict == INCONCLUSIVE and found.change_pct >= found.fail_over_pct
 
 
 def require_comparable(baseline: Results, results: Results) -> None:

@@ -15,6 +15,7 @@ from kinetrace.gate.bench.exchange import Exchange
 from kinetrace.gate.bench.records import FINISHED, UNUSABLE, Measurements
 from kinetrace.gate.bench.subject import UNCOMPILED, Subject
 from kinetrace.gate.bench.suite import Configuration
+from kinetrace.report.text import encodable
 
 _LONGEST_REASON = 500
 _Steps = list[accuracy.Outputs]
@@ -35,7 +36,7 @@ class Stages:
         except _Failed as failure:
             found.accuracy, found.reason = failure.args
         found.stage = FINISHED
-        found.reason = found.reason[:_LONGEST_REASON].encode(errors="backslashreplace").decode()
+        found.reason = encodable(found.reason[:_LONGEST_REASON])
         self._exchange.report(found)
 
     def _measure(self) -> tuple[str, str]:

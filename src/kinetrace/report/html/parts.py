@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from kinetrace.report.text import encodable
+
 LONGEST_TEXT = 500
 _LARGEST_PLAIN_BYTES = 200_000
 
@@ -35,5 +37,4 @@ def fitted(make: Callable[[int], object], most: int, room_bytes: int) -> Part:
 
 def cut(text: str, most: int = LONGEST_TEXT) -> str:
     """At most so long, and with no lone surrogate, which UTF-8 cannot hold."""
-    text = text if len(text) <= most else f"{text[: most - 1]}…"
-    return text.encode(errors="backslashreplace").decode()
+    return encodable(text if len(text) <= most else f"{text[: most - 1]}…")
